@@ -1,0 +1,32 @@
+"""The benchmark for learning symmetries from sequences."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from seqsym.errors import SeqsymError
+
+if TYPE_CHECKING:
+    from seqsym.baselines.method import Method, Task
+    from seqsym.bench.folder import load
+    from seqsym.generators.dataset import dataset
+
+__version__ = "0.1.0"
+__all__ = ["Method", "SeqsymError", "Task", "dataset", "load"]
+
+# Imported on first use, so that `seqsym --help` does not wait for torch.
+_HOMES = {
+    "Method": "baselines.method",
+    "Task": "baselines.method",
+    "dataset": "generators.dataset",
+    "load": "bench.folder",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'seqsym' has no attribute {name!r}")
+    return getattr(import_module(f"seqsym.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,6 @@
+"""`python -m seqsym`."""
+
+from seqsym.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="seqsym")

@@ -1,0 +1,10 @@
+"""Where the recipes, presets and published figures are, in a checkout or an installed wheel."""
+
+from pathlib import Path
+
+_IN_WHEEL = Path(__file__).parent / "_content"
+
+ROOT = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parent.parent
+RECIPES = ROOT / "generators"
+PRESETS = ROOT / "baselines"
+LEADERBOARD = ROOT / "leaderboard"

@@ -1,0 +1,16 @@
+"""Errors that the user can mend."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class SeqsymError(Exception):
+    """A mistake in the input. Its message names the cause and the cure, and is all that shows."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> SeqsymError:
+    """The error for a name that is not among `known`, with the nearest one that is."""
+    choices = list(known)
+    nearest = get_close_matches(name, choices, n=1)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return SeqsymError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(choices)}.")

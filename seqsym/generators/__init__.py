@@ -1,0 +1,1 @@
+"""(recipe, seed, split, index) -> factors -> frames."""

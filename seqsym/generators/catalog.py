@@ -1,0 +1,81 @@
+"""Recipes by name or path, and the families that they belong to."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from seqsym.content import RECIPES
+from seqsym.errors import SeqsymError, unknown
+from seqsym.generators.data import Data, Locations
+from seqsym.generators.mnist import MnistData
+from seqsym.generators.mnist_recipe import MnistRecipe
+from seqsym.generators.recipe import Recipe
+from seqsym.settings import Table, merge, read_toml, validate
+
+
+class Family(NamedTuple):
+    recipe: type[Recipe]
+    data: type[Data]
+
+
+FAMILIES = {"mnist": Family(MnistRecipe, MnistData)}
+
+
+@cache
+def built_in() -> dict[str, Recipe]:
+    paths = sorted(RECIPES.glob("*.toml"), key=lambda path: path.stem)
+    return {path.stem: parse_recipe(_read(path), path) for path in paths}
+
+
+def load_recipe(dataset: str | Path, changes: Mapping[str, Any] | None = None) -> Recipe:
+    """The recipe with a built-in name or at a path, after `changes`, whose keys may be dotted."""
+    is_built_in = str(dataset) in built_in()
+    path = RECIPES / f"{dataset}.toml" if is_built_in else Path(dataset).expanduser()
+    if not (is_built_in or path.is_file() or path.suffix == ".toml"):
+        raise unknown("dataset", str(dataset), built_in())
+    values, changes = _read(path), changes or {}
+    recipe = parse_recipe(merge(values, changes), f"the settings for {dataset}")
+    if is_built_in and recipe.definition() != built_in()[path.stem].definition():
+        # `mnist-bg --digits 4` is mnist-bg-4, with that name and that schedule.
+        for name, other in built_in().items():
+            if other.definition() == recipe.definition():
+                return load_recipe(name, changes)
+    return recipe
+
+
+def parse_recipe(values: Table, where: object) -> Recipe:
+    if "family" not in values:
+        raise SeqsymError(f'In {where}: start with `extends = "mnist"`, or give a `family`.')
+    if str(values["family"]) not in FAMILIES:
+        raise unknown("family", str(values["family"]), FAMILIES)
+    return validate(FAMILIES[values["family"]].recipe, values, where)
+
+
+def load_data(recipe: Recipe, locations: Locations) -> Data:
+    return FAMILIES[recipe.family].data.load(recipe, locations)
+
+
+def departures(recipe: Recipe, keys: list[str]) -> list[str] | None:
+    """Those of `keys` in which a recipe differs from the built-in one of its name, if any is."""
+    standard = built_in().get(recipe.name)
+    if standard is None:
+        return None
+    return [key for key in keys if getattr(recipe, key) != getattr(standard, key, None)]
+
+
+def published_fingerprints(name: str) -> Table:
+    return read_toml(RECIPES / f"{name}.toml").get("fingerprints", {})
+
+
+def _read(path: Path) -> Table:
+    values = read_toml(path)
+    values.pop("fingerprints", None)
+    base: Table = {}
+    if "extends" in values:
+        parent = str(values.pop("extends"))
+        names = sorted(recipe.stem for recipe in RECIPES.glob("*.toml"))
+        if parent not in names:
+            raise unknown(f"dataset to extend in {path}:", parent, names)
+        base = _read(RECIPES / f"{parent}.toml")
+    return merge(base | {"name": path.stem, "description": ""}, values)

@@ -1,0 +1,78 @@
+"""A recipe joined with its sources, from which any split can be had."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import Any, TypeVar
+
+from seqsym.console import notice
+from seqsym.errors import SeqsymError
+from seqsym.generators.recipe import MAX_COUNT, MAX_LENGTH, Recipe, Split, split_named
+from seqsym.generators.sequences import Generator
+from seqsym.sources.source import SAMPLE, SourceInfo, Unavailable
+
+Location = str | Path | None
+"""A path, "sample", or None for the standard source."""
+Source = TypeVar("Source")
+
+
+@dataclass(frozen=True)
+class Locations:
+    """Where a dataset's sources are to be found."""
+
+    source: Location = None
+    backgrounds: Location = None
+    fall_back: bool = False
+    """Whether the sample may stand in for a standard source that cannot be had."""
+
+    def load(self, loader: Callable[[Location], Source], location: Location) -> Source:
+        """Load a source that has a sample."""
+        try:
+            return loader(location)
+        except Unavailable as error:
+            if not self.fall_back:
+                raise Unavailable(f"{error}\nOr give its path, or '{SAMPLE}'.") from None
+            notice(f"{error}\nGoing on with the embedded sample, which is not the paper's data.")
+            return loader(SAMPLE)
+
+
+class Data(ABC):
+    """Each family of datasets has one subclass."""
+
+    recipe: Recipe
+
+    @classmethod
+    @abstractmethod
+    def load(cls, recipe: Any, locations: Locations) -> "Data": ...
+
+    @property
+    @abstractmethod
+    def sources(self) -> dict[str, SourceInfo]:
+        """By their role in the frame."""
+
+    @abstractmethod
+    def generator(self, split: Split, seed: int, length: int, count: int) -> Generator: ...
+
+    @property
+    def from_sample(self) -> bool:
+        return any(source.is_sample for source in self.sources.values())
+
+    def split(
+        self, name: str, seed: int = 0, length: int | None = None, count: int | None = None
+    ) -> Generator:
+        """A split, by default with the recipe's length and count."""
+        split = split_named(name)
+        length = self.recipe.length(split) if length is None else length
+        count = self.recipe.count(split) if count is None else count
+        for what, value, low, high in (
+            ("seed", seed, 0, 2**63 - 1),
+            ("length", length, 2, MAX_LENGTH),
+            ("count", count, 1, MAX_COUNT),
+        ):
+            if not isinstance(value, Integral) or not low <= int(value) <= high:
+                raise SeqsymError(
+                    f"The {what} must be a whole number from {low} to {high:,}, not {value!r}."
+                )
+        return self.generator(split, int(seed), int(length), int(count))

@@ -1,0 +1,38 @@
+"""Random numbers that depend only on (seed, split, name, index): SplitMix64, read at any place."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Integers = NDArray[np.int64]
+
+_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+
+
+def splitmix64(key: int, indices: Integers) -> NDArray[np.uint64]:
+    """Outputs number `indices`, from 0, of the SplitMix64 generator that starts in state `key`."""
+    bits = np.uint64(key) + (indices.astype(np.uint64) + np.uint64(1)) * _GAMMA
+    for shift, factor in _ROUNDS:
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@dataclass(frozen=True)
+class Draws:
+    """One number for each index. Each name is its own stream, so no draw disturbs another."""
+
+    seed: int
+    split: str
+    indices: Integers
+
+    def bits(self, name: str) -> NDArray[np.uint64]:
+        digest = hashlib.sha256(f"seqsym/{self.seed}/{self.split}/{name}".encode()).digest()
+        return splitmix64(int.from_bytes(digest[:8], "big"), self.indices)
+
+    def between(self, name: str, low: int | Integers, high: int | Integers) -> Integers:
+        """Uniform whole numbers from `low` to `high`, both included."""
+        choices = np.asarray(high - low + 1).astype(np.uint64)
+        return low + (self.bits(name) % choices).astype(np.int64)

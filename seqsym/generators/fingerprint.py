@@ -1,0 +1,50 @@
+"""Hashes of a split's content, the same however it is sharded or encoded."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from seqsym.files import canonical_json
+from seqsym.generators.sequences import Sequences
+from seqsym.sources.source import Pixels, content_hash
+
+
+class Digest(NamedTuple):
+    """One sequence's SHA-256 hashes."""
+
+    labels: bytes
+    frames: bytes
+
+
+def digest(frames: Pixels, labels: dict[str, Any]) -> Digest:
+    return Digest(
+        hashlib.sha256(canonical_json(labels)).digest(), bytes.fromhex(content_hash(frames))
+    )
+
+
+class Fingerprint:
+    """Takes a split's digests in index order, in constant memory."""
+
+    def __init__(self) -> None:
+        self._whole, self._labels = hashlib.sha256(), hashlib.sha256()
+
+    def add(self, digests: Iterable[Digest]) -> None:
+        for labels, frames in digests:
+            self._whole.update(labels + frames)
+            self._labels.update(labels)
+
+    @property
+    def whole(self) -> str:
+        return self._whole.hexdigest()
+
+    @property
+    def labels(self) -> str:
+        return self._labels.hexdigest()
+
+
+def fingerprint(sequences: Sequences) -> Fingerprint:
+    result = Fingerprint()
+    for chunk in sequences.chunks():
+        batch = sequences.batch(chunk)
+        result.add(map(digest, batch.frames.numpy(), batch.labels()))
+    return result

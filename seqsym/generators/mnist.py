@@ -1,0 +1,118 @@
+"""The MNIST family: a digit that turns, changes colour and moves, perhaps over a photo."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqsym.errors import SeqsymError
+from seqsym.generators.data import Data, Locations
+from seqsym.generators.draws import Draws, Integers
+from seqsym.generators.mnist_recipe import MnistRecipe
+from seqsym.generators.mnist_render import ONE, SIZE, render, shrink
+from seqsym.generators.recipe import Split
+from seqsym.generators.sequences import Device, Factors, Generator
+from seqsym.sources.backgrounds import Backgrounds, load_backgrounds
+from seqsym.sources.mnist import Digits, load_digits
+from seqsym.sources.source import SourceInfo
+
+UNITS = {"angle": 2 * math.pi / ONE, "hue": 1 / ONE, "x": 1 / ONE, "y": 1 / ONE}
+CPU_FRAMES = 128
+"""Frames rendered at once on a CPU: few enough to stay in its cache."""
+
+
+@dataclass(frozen=True)
+class MnistData(Data):
+    recipe: MnistRecipe
+    digits: Digits
+    backgrounds: Backgrounds | None
+
+    @classmethod
+    def load(cls, recipe: MnistRecipe, locations: Locations) -> "MnistData":
+        digits = locations.load(load_digits, locations.source)
+        if not recipe.backgrounds:
+            return cls(recipe, digits, None)
+        photos: str | Path | None = locations.backgrounds
+        if photos is None and digits.info.is_sample:
+            photos = "sample"
+        return cls(recipe, digits, locations.load(load_backgrounds, photos))
+
+    @property
+    def sources(self) -> dict[str, SourceInfo]:
+        photos = {"backgrounds": self.backgrounds.info} if self.backgrounds else {}
+        return {"digits": self.digits.info, **photos}
+
+    def generator(self, split: Split, seed: int, length: int, count: int) -> "MnistGenerator":
+        return MnistGenerator(self, split, seed, length, count)
+
+
+class MnistGenerator(Generator):
+    frame_shape = (SIZE, SIZE, 3)
+    units = UNITS
+
+    def __init__(self, data: MnistData, split: Split, seed: int, length: int, count: int) -> None:
+        super().__init__(split, seed, length, count)
+        self.recipe = data.recipe
+        self._labels = data.digits.labels[split.part].astype(np.int64)
+        self._rows = np.flatnonzero(split.all_classes | np.isin(self._labels, self.recipe.digits))
+        if not len(self._rows):
+            raise SeqsymError(
+                f"The source's {split.part} part has none of the digits {self.recipe.digits}. "
+                "Choose others with --digits."
+            )
+        self._digits = shrink(data.digits.images[split.part][self._rows])
+        self._photos = data.backgrounds and torch.from_numpy(data.backgrounds.images[split.part])
+
+    def draw(self, indices: Integers) -> Factors:
+        own, shared = self.draws(indices)
+        recipe = self.recipe
+        start, velocity, acceleration = {}, {}, {}
+        for name in ("angle", "hue"):
+            rotation, accelerates = getattr(recipe, name), getattr(recipe.acceleration, name)
+            start[name] = _uniform(own, name, "start", rotation.start)
+            velocity[name] = _uniform(shared, name, "velocity", rotation.velocity)
+            acceleration[name] = _uniform(shared, name, "acceleration", accelerates, stride=2)
+        span = self.length if self.split.length_like else recipe.translation.span
+        for name in ("x", "y"):
+            places = recipe.translation.range
+            start[name] = _uniform(own, name, "start", places)
+            origin = _uniform(shared, name, "origin", places) if self.split.paired else start[name]
+            way = _uniform(shared, name, "end", places) - origin
+            velocity[name] = np.sign(way) * (np.abs(way) // (span - 1))
+            acceleration[name] = np.zeros_like(way)
+        rows = self._rows[own.between("object", 0, len(self._rows) - 1)]
+        return Factors(rows, self._labels[rows], start, velocity, acceleration)
+
+    def render(self, factors: Factors, device: Device = "cpu") -> Tensor:
+        kept = torch.from_numpy(np.searchsorted(self._rows, factors.object))
+        states = np.stack([factors.states(name, self.length) for name in UNITS], axis=1)
+        on_cpu = torch.device(device).type == "cpu"
+        at_once = max(1, CPU_FRAMES * (1 if on_cpu else 128) // self.length)
+        shape = (len(kept), self.length, *self.frame_shape)
+        frames = torch.empty(shape, dtype=torch.uint8, device=device)
+        for first in range(0, len(kept), at_once):
+            rows = slice(first, first + at_once)
+            photos = None
+            if self._photos is not None:
+                photos = self._photos[kept[rows] % len(self._photos)].to(device)
+            digits = self._digits[kept[rows]].to(device)
+            motion = torch.from_numpy(states[rows]).to(device).unbind(1)
+            frames[rows] = render(digits, photos, *motion)
+        return frames
+
+
+def _uniform(
+    draws: Draws, factor: str, role: str, bounds: tuple[float, float], stride: int = 1
+) -> Integers:
+    """Uniform among the multiples of `stride` grid steps within `bounds`."""
+    low, high = (bound / UNITS[factor] / stride for bound in bounds)
+    # The slack keeps a bound that is on the grid, such as π/2, from being lost to rounding.
+    first, last = math.ceil(low - 1e-6), math.floor(high + 1e-6)
+    if first > last:  # narrower than the grid: its nearest point
+        first = last = round(low)
+    if role == "start" and factor in ("angle", "hue") and last - first == ONE:
+        last -= 1  # a full turn ends where it starts
+    return stride * draws.between(f"{factor}.{role}", first, last)

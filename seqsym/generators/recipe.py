@@ -1,0 +1,108 @@
+"""What every dataset's recipe says, whatever its family."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from seqsym.errors import unknown
+from seqsym.settings import Settings
+from seqsym.sources.source import Part
+
+MAX_LENGTH = 1000
+MAX_COUNT = 1_000_000_000
+"""Keys in shards have nine digits."""
+
+Length = Annotated[int, Field(ge=2, le=MAX_LENGTH)]
+Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]
+
+
+@dataclass(frozen=True)
+class Split:
+    """A split's place in the protocol."""
+
+    name: str
+    part: Part
+    length_like: str | None = None
+    """The entry of the recipe's `lengths` that it takes; None for the training length."""
+    paired: bool = False
+    all_classes: bool = False
+
+
+SPLITS = {
+    split.name: split
+    for split in (
+        Split("train", "train"),
+        Split("test", "test", length_like="test", paired=True),
+        Split("val", "train", length_like="test", paired=True),
+        Split("long", "test", length_like="long"),
+        Split("probe-train", "train", all_classes=True),
+        Split("probe-test", "test", all_classes=True),
+    )
+}
+
+
+def split_named(name: str) -> Split:
+    if name not in SPLITS:
+        raise unknown("split", name, SPLITS)
+    return SPLITS[name]
+
+
+class Lengths(Settings):
+    test: Length
+    long: Length
+
+
+class Counts(Settings, alias_generator=lambda name: name.replace("_", "-"), populate_by_name=True):
+    train: Count = 20_000
+    """How much of the endless stream is written to shards."""
+    test: Count = 4096
+    val: Count = 1024
+    long: Count = 1024
+    probe_train: Count = 20_000
+    probe_test: Count = 5000
+
+
+class QuickTier(Settings):
+    steps: PositiveInt = 4000
+
+
+class PaperTier(Settings):
+    steps: PositiveInt = 50_000
+    width: PositiveFloat = 2.0
+    blocks: PositiveInt = 3
+
+
+class Recipe(Settings):
+    name: str = Field(pattern=r"^\w[\w .+-]*$")
+    family: str
+    version: PositiveInt = 1
+    description: str = ""
+    context: int = Field(ge=2)
+    predicted: PositiveInt
+    lengths: Lengths
+    counts: Counts = Counts()
+    quick: QuickTier = QuickTier()
+    paper: PaperTier = PaperTier()
+
+    @model_validator(mode="after")
+    def _leaves_frames_to_predict(self) -> Self:
+        if self.context + self.predicted > MAX_LENGTH:
+            raise ValueError(f"context and predicted add up to over {MAX_LENGTH} frames, the limit")
+        if min(self.lengths.test, self.lengths.long) <= self.context:
+            raise ValueError(f"lengths must be over the {self.context} context frames")
+        return self
+
+    def length(self, split: Split) -> int:
+        if split.length_like is None:
+            return self.context + self.predicted
+        return getattr(self.lengths, split.length_like)
+
+    def count(self, split: Split) -> int:
+        return getattr(self.counts, split.name.replace("-", "_"))
+
+    def definition(self) -> dict[str, Any]:
+        """The settings that decide what sequence i of each split is."""
+        return self.model_dump(
+            mode="json", exclude={"name", "description", "counts", "quick", "paper"}
+        )

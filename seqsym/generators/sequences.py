@@ -1,0 +1,154 @@
+"""One split of one dataset, as a function from indices to sequences."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from seqsym.errors import SeqsymError
+from seqsym.generators.draws import Draws, Integers
+from seqsym.generators.recipe import Split
+
+Device = torch.device | str
+Indices = Iterable[int] | Tensor
+MOTION = ("start", "velocity", "acceleration")
+
+
+class Batch(NamedTuple):
+    """Sequences with their labels. For a single sequence, every tensor lacks the first axis."""
+
+    frames: Tensor
+    """uint8, B × T × H × W × C."""
+    index: Tensor  # type: ignore[assignment]  # the label's name hides tuple.index
+    label: Tensor
+    object: Tensor
+    start: dict[str, Tensor]
+    velocity: dict[str, Tensor]
+    acceleration: dict[str, Tensor]
+
+    def labels(self) -> list[dict[str, Any]]:
+        """Each sequence's labels as plain values, the way shards hold them."""
+        columns = {name: _rows(getattr(self, name)) for name in self._fields[1:]}
+        return _rows(columns)
+
+    def sequence(self, row: int) -> "Batch":
+        return Batch._make(
+            {name: column[row] for name, column in field.items()}
+            if isinstance(field, dict)
+            else field[row]
+            for field in self
+        )
+
+
+def _rows(column: Any) -> list[Any]:
+    if isinstance(column, dict):
+        rows = zip(*map(_rows, column.values()), strict=True)
+        return [dict(zip(column, row, strict=True)) for row in rows]
+    return column if isinstance(column, list) else column.tolist()
+
+
+def as_floats(frames: Tensor) -> Tensor:
+    """uint8 … × H × W × C frames as methods take them: floats in 0…1, … × C × H × W."""
+    return frames.movedim(-1, -3).float().div_(255).contiguous()
+
+
+def index_array(indices: Indices) -> Integers:
+    array = np.asarray(indices.cpu() if isinstance(indices, Tensor) else list(indices))
+    if array.ndim != 1 or (array.size and (array.dtype.kind not in "iu" or array.min() < 0)):
+        raise SeqsymError("Indices must be a flat list of whole numbers from 0 up.")
+    return array.astype(np.int64)
+
+
+class Sequences(Dataset[Batch], ABC):
+    """Sequences by index, whether rendered on demand or read from shards."""
+
+    split: Split
+    count: int
+    length: int
+    frame_shape: tuple[int, int, int]
+    """Height, width, channels."""
+
+    @abstractmethod
+    def batch(self, indices: Indices, device: Device = "cpu") -> Batch:
+        """The sequences at any indices, in that order, with their frames on `device`."""
+
+    def chunks(self, count: int | None = None) -> Iterator[range]:
+        """The first `count` indices, by default all, in runs of a few megabytes of frames."""
+        count = self.count if count is None else count
+        size = max(1, (1 << 22) // (self.length * int(np.prod(self.frame_shape))))
+        return (range(first, min(first + size, count)) for first in range(0, count, size))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> Batch:
+        return self.batch([index + self.count if index < 0 else index]).sequence(0)
+
+    def __getitems__(self, indices: list[int]) -> list[Batch]:
+        """Lets a DataLoader fetch a whole batch in one call."""
+        batch = self.batch(indices)
+        return [batch.sequence(row) for row in range(len(indices))]
+
+    def __iter__(self) -> Iterator[Batch]:
+        for chunk in self.chunks():
+            yield from self.__getitems__(list(chunk))
+
+
+@dataclass(frozen=True)
+class Factors:
+    """All that a renderer needs, in whole grid steps, with a row for each sequence."""
+
+    object: Integers
+    label: Integers
+    start: dict[str, Integers]
+    velocity: dict[str, Integers]
+    acceleration: dict[str, Integers]
+
+    def states(self, name: str, length: int) -> Integers:
+        """B × T values of one factor. Accelerations are even, so the halving is exact."""
+        t = np.arange(length)
+        start, velocity, acceleration = (getattr(self, kind)[name][:, None] for kind in MOTION)
+        return start + velocity * t + acceleration // 2 * t**2
+
+
+class Generator(Sequences):
+    """Sequences made in two steps: draw the factors, then render them.
+
+    `count` only says where the split ends by convention; every index from 0 up has a sequence.
+    """
+
+    units: Mapping[str, float]
+    """What one grid step of each factor is in the labels."""
+
+    def __init__(self, split: Split, seed: int, length: int, count: int) -> None:
+        self.split, self.seed, self.length, self.count = split, seed, length, count
+
+    @abstractmethod
+    def draw(self, indices: Integers) -> Factors: ...
+
+    @abstractmethod
+    def render(self, factors: Factors, device: Device = "cpu") -> Tensor:
+        """uint8, B × T × H × W × C."""
+
+    def draws(self, indices: Integers) -> tuple[Draws, Draws]:
+        """Random numbers for what is a sequence's own, and for the motion that a pair shares."""
+        shared = indices // 2 if self.split.paired else indices
+        return Draws(self.seed, self.split.name, indices), Draws(self.seed, self.split.name, shared)
+
+    def batch(self, indices: Indices, device: Device = "cpu") -> Batch:
+        index = index_array(indices)
+        factors = self.draw(index)
+        motion = (
+            {
+                name: torch.from_numpy(steps * self.units[name])
+                for name, steps in getattr(factors, kind).items()
+            }
+            for kind in MOTION
+        )
+        identity = map(torch.from_numpy, (index, factors.label, factors.object))
+        return Batch._make([self.render(factors, device), *identity, *motion])

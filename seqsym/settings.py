@@ -1,0 +1,103 @@
+"""Settings as people write them: TOML files, and KEY=VALUE on the command line."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from seqsym.errors import SeqsymError
+
+MAX_TOML_BYTES = 1 << 20
+
+Table = dict[str, Any]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Settings(BaseModel):
+    """Checked, immutable values, among which a misspelt key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def read_toml(path: Path) -> Table:
+    try:
+        if path.stat().st_size > MAX_TOML_BYTES:
+            raise SeqsymError(f"{path} is over 1 MiB, which is too large for a settings file.")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SeqsymError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SeqsymError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SeqsymError(f"{path} is not valid TOML: {error}.") from None
+
+
+def parse_value(text: str) -> Any:
+    """A TOML value, in which words need no quotes."""
+    text = text.strip()
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        if text.startswith("[") and text.endswith("]"):
+            return [parse_value(item) for item in text[1:-1].split(",")]
+        return text
+
+
+def parse_assignments(assignments: Iterable[str]) -> Table:
+    """`["a.b=1"]` as `{"a.b": 1}`."""
+    values = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not (key.strip() and equals and text.strip()):
+            raise SeqsymError(f"--set takes KEY=VALUE, not '{assignment}'.")
+        values[key.strip()] = parse_value(text)
+    return values
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Table:
+    """`base` with `changes` laid over it, table by table. A dotted key reaches into a table."""
+    merged = dict(base)
+    for dotted, change in changes.items():
+        key, _, rest = dotted.partition(".")
+        value = {rest: change} if rest else change
+        if isinstance(value, Mapping):
+            old = merged.get(key)
+            value = merge(old if isinstance(old, Mapping) else {}, value)
+        merged[key] = value
+    return merged
+
+
+def validate(model: type[Model], values: Any, where: object) -> Model:
+    """`values` as a `model`, or one error that names each wrong key in `where`."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problems = "; ".join(_explain(model, problem) for problem in error.errors()[:5])
+        raise SeqsymError(f"In {where}: {problems}.") from None
+
+
+def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        nearest = get_close_matches(key, _keys(model), n=1)
+        hint = f"did you mean '{nearest[0]}'?" if nearest else f"use {', '.join(model.model_fields)}"
+        return f"unknown key '{key}' ({hint})"
+    if problem["type"] == "missing":
+        return f"'{key}' is missing"
+    reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if not key:
+        return reason
+    value = repr(problem["input"])
+    return f"'{key}' {reason}" + (f", not {value}" if len(value) <= 60 else "")
+
+
+def _keys(model: type[BaseModel]) -> list[str]:
+    keys = []
+    for name, field in model.model_fields.items():
+        keys.append(name)
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            keys += [f"{name}.{inner}" for inner in _keys(field.annotation)]
+    return keys

@@ -1,0 +1,1 @@
+"""Find, download, check and decode the images that sequences are made from."""

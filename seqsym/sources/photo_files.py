@@ -1,0 +1,83 @@
+"""Photos as they lie in folders and archives, decoded to upright RGB."""
+
+import io
+import tarfile
+import warnings
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from seqsym.errors import SeqsymError
+from seqsym.sources.source import Pixels
+
+MAX_PIXELS = 64_000_000
+MAX_FILE_BYTES = 100_000_000
+MAX_FILES = 100_000
+# Named, so that no file reaches a decoder that starts another program.
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+
+
+def photo_files(path: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
+    """The name and content of each visible file in a folder or tar archive; b"" if unreadable."""
+    return _in_folder(path) if path.is_dir() else _in_archive(path)
+
+
+def decode(content: bytes) -> Pixels | None:
+    """H × W × 3, or None for anything but a whole image within the limit."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            image: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
+            if image.width * image.height > MAX_PIXELS:
+                return None
+            image = ImageOps.exif_transpose(image) or image
+            if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip at 255
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            return np.asarray(image.convert("RGB"))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return None
+
+
+def _hidden(name: PurePosixPath) -> bool:
+    return any(part.startswith((".", "__MACOSX")) for part in name.parts)
+
+
+def _in_folder(folder: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
+    names = []
+    for path in folder.rglob("*"):
+        name = PurePosixPath(path.relative_to(folder).as_posix())
+        if path.is_file() and not _hidden(name):
+            names.append(name)
+            _check_count(len(names), folder)
+    for name in names:
+        try:
+            small = (folder / name).stat().st_size <= MAX_FILE_BYTES
+            content = (folder / name).read_bytes() if small else b""
+        except OSError:
+            content = b""
+        yield name, content
+
+
+def _in_archive(path: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
+    """Members are read into memory; none is ever written to disk."""
+    try:
+        with tarfile.open(path) as archive:
+            for count, member in enumerate(archive, start=1):
+                _check_count(count, path)
+                name = PurePosixPath(member.name)
+                if name.is_absolute() or ".." in name.parts:
+                    raise SeqsymError(f"{path} has a member that points outside it: {name}.")
+                if member.isfile() and not _hidden(name):
+                    file = archive.extractfile(member) if member.size <= MAX_FILE_BYTES else None
+                    yield name, file.read() if file else b""
+    except (tarfile.TarError, EOFError, zlib.error, OSError):
+        raise SeqsymError(
+            f"{path} is not a whole tar archive. Give a folder of photos, or download it again."
+        ) from None
+
+
+def _check_count(count: int, path: Path) -> None:
+    if count > MAX_FILES:
+        raise SeqsymError(f"{path} has over {MAX_FILES:,} files, the limit. Give a part of it.")
