@@ -1,5 +1,6 @@
 """Settings as people write them: TOML files, and KEY=VALUE on the command line."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
@@ -48,13 +49,23 @@ def parse_value(text: str) -> Any:
 
 def parse_assignments(assignments: Iterable[str]) -> Table:
     """`["a.b=1"]` as `{"a.b": 1}`."""
-    values = {}
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not (key.strip() and equals and text.strip()):
-            raise SeqsymError(f"--set takes KEY=VALUE, not '{assignment}'.")
-        values[key.strip()] = parse_value(text)
-    return values
+    return {key: parse_value(text) for key, text in map(_split_assignment, assignments)}
+
+
+def parse_sweep(assignments: Iterable[str]) -> dict[str, list[Any]]:
+    """`["a=1,2", "b=[1,2]"]` as `{"a": [1, 2], "b": [[1, 2]]}`."""
+    item = re.compile(r"""(?:\[[^]]*]|{(?:[^{}]|{[^}]*})*}|"[^"]*"|'[^']*'|[^,])+""")
+    return {
+        key: [parse_value(value) for value in item.findall(text) or [text]]
+        for key, text in map(_split_assignment, assignments)
+    }
+
+
+def _split_assignment(assignment: str) -> tuple[str, str]:
+    key, _, text = (part.strip() for part in assignment.partition("="))
+    if not (key and text):
+        raise SeqsymError(f"--set takes KEY=VALUE, not '{assignment}'.")
+    return key, text
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Table:
@@ -83,7 +94,9 @@ def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
         nearest = get_close_matches(key, _keys(model), n=1)
-        hint = f"did you mean '{nearest[0]}'?" if nearest else f"use {', '.join(model.model_fields)}"
+        hint = (
+            f"did you mean '{nearest[0]}'?" if nearest else f"use {', '.join(model.model_fields)}"
+        )
         return f"unknown key '{key}' ({hint})"
     if problem["type"] == "missing":
         return f"'{key}' is missing"

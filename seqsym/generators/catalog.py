@@ -1,6 +1,6 @@
 """Recipes by name or path, and the families that they belong to."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from seqsym.generators.mnist import MnistData
 from seqsym.generators.mnist_recipe import MnistRecipe
 from seqsym.generators.recipe import Recipe
 from seqsym.settings import Table, merge, read_toml, validate
+from seqsym.sources.source import SourceInfo
 
 
 class Family(NamedTuple):
@@ -56,16 +57,12 @@ def load_data(recipe: Recipe, locations: Locations) -> Data:
     return FAMILIES[recipe.family].data.load(recipe, locations)
 
 
-def departures(recipe: Recipe, keys: list[str]) -> list[str] | None:
-    """Those of `keys` in which a recipe differs from the built-in one of its name, if any is."""
-    standard = built_in().get(recipe.name)
-    if standard is None:
-        return None
-    return [key for key in keys if getattr(recipe, key) != getattr(standard, key, None)]
-
-
-def published_fingerprints(name: str) -> Table:
-    return read_toml(RECIPES / f"{name}.toml").get("fingerprints", {})
+def published_fingerprint(
+    dataset: str, kind: str, sources: Iterable[SourceInfo], split: str
+) -> str | None:
+    """The fingerprint, of "frames" or "labels", that a built-in recipe's file gives for a split."""
+    tables = read_toml(RECIPES / f"{dataset}.toml").get("fingerprints", {})
+    return tables.get(kind, {}).get("+".join(source.name for source in sources), {}).get(split)
 
 
 def _read(path: Path) -> Table:

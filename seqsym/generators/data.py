@@ -1,7 +1,7 @@
 """A recipe joined with its sources, from which any split can be had."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
@@ -26,6 +26,14 @@ class Locations:
     backgrounds: Location = None
     fall_back: bool = False
     """Whether the sample may stand in for a standard source that cannot be had."""
+
+    def matching(self, sources: Mapping[str, SourceInfo]) -> "Locations":
+        """These locations, but with the sample wherever `sources` has it."""
+        sampled = {role for role, source in sources.items() if source.is_sample}
+        return Locations(
+            SAMPLE if sampled - {"backgrounds"} else self.source,
+            SAMPLE if "backgrounds" in sampled else self.backgrounds,
+        )
 
     def load(self, loader: Callable[[Location], Source], location: Location) -> Source:
         """Load a source that has a sample."""

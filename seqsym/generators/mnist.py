@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from seqsym.generators.recipe import Split
 from seqsym.generators.sequences import Device, Factors, Generator
 from seqsym.sources.backgrounds import Backgrounds, load_backgrounds
 from seqsym.sources.mnist import Digits, load_digits
-from seqsym.sources.source import SourceInfo
+from seqsym.sources.source import SAMPLE, SourceInfo
 
 UNITS = {"angle": 2 * math.pi / ONE, "hue": 1 / ONE, "x": 1 / ONE, "y": 1 / ONE}
 CPU_FRAMES = 128
@@ -35,9 +34,7 @@ class MnistData(Data):
         digits = locations.load(load_digits, locations.source)
         if not recipe.backgrounds:
             return cls(recipe, digits, None)
-        photos: str | Path | None = locations.backgrounds
-        if photos is None and digits.info.is_sample:
-            photos = "sample"
+        photos = locations.backgrounds or (SAMPLE if digits.info.is_sample else None)
         return cls(recipe, digits, locations.load(load_backgrounds, photos))
 
     @property
@@ -64,7 +61,8 @@ class MnistGenerator(Generator):
                 "Choose others with --digits."
             )
         self._digits = shrink(data.digits.images[split.part][self._rows])
-        self._photos = data.backgrounds and torch.from_numpy(data.backgrounds.images[split.part])
+        photos = data.backgrounds
+        self._photos = torch.from_numpy(photos.images[split.part]) if photos else None
 
     def draw(self, indices: Integers) -> Factors:
         own, shared = self.draws(indices)

@@ -62,7 +62,7 @@ class Rotation(Settings):
 class Translation(Settings):
     range: Range = STILL
     """Where the start and the end lie, in pixels from the centre."""
-    span: int = Field(9, ge=2)
+    span: int = Field(default=9, ge=2)
     """The frames that a training sequence would take from start to end."""
 
 
@@ -72,6 +72,8 @@ class Acceleration(Settings):
 
 
 class MnistRecipe(Recipe):
+    HAS_SAMPLE = True
+
     family: Literal["mnist"]
     digits: Annotated[tuple[int, ...], BeforeValidator(_classes)]
     backgrounds: bool = False

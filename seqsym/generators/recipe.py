@@ -1,7 +1,7 @@
 """What every dataset's recipe says, whatever its family."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
@@ -74,6 +74,9 @@ class PaperTier(Settings):
 
 
 class Recipe(Settings):
+    HAS_SAMPLE: ClassVar[bool] = False
+    """Whether the quick tier uses the embedded sample in place of the published sources."""
+
     name: str = Field(pattern=r"^\w[\w .+-]*$")
     family: str
     version: PositiveInt = 1

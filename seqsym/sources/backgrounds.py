@@ -155,7 +155,9 @@ def _crop(thumbnail: Pixels, key: bytes, number: int) -> Pixels:
 
 
 def _filed_under(name: PurePosixPath) -> Part | None:
-    return next((PART_FOLDERS[folder] for folder in name.parts[:-1] if folder in PART_FOLDERS), None)
+    return next(
+        (PART_FOLDERS[folder] for folder in name.parts[:-1] if folder in PART_FOLDERS), None
+    )
 
 
 def _split(filed: dict[bytes, set[Part | None]]) -> dict[Part, list[bytes]]:

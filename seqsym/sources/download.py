@@ -44,7 +44,9 @@ class Remote:
     @property
     def urls(self) -> list[str]:
         mirror = os.environ.get("SEQSYM_MIRROR")
-        return [f"{base.rstrip('/')}/{self.file}" for base in ([mirror] if mirror else self.mirrors)]
+        return [
+            f"{base.rstrip('/')}/{self.file}" for base in ([mirror] if mirror else self.mirrors)
+        ]
 
     @property
     def cached(self) -> bool:

@@ -1,0 +1,1 @@
+"""The Method interface, the networks, and the built-in methods."""

@@ -1,0 +1,65 @@
+"""What a method is. Built-in methods and users' own use this same door."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a method is told about its dataset."""
+
+    size: int
+    """Frames are size × size."""
+    channels: int
+    context: int
+    """Frames to infer the motion from."""
+    predicted: int
+    """Frames that follow them in a training sequence."""
+    width: float = 1.0
+    """The paper's width k for this dataset's networks."""
+    blocks: int = 3
+    """The paper's number of residual blocks for them."""
+
+
+class Method(nn.Module):
+    """A learner. Frames are floats in 0…1, B × T × C × H × W.
+
+    Define whichever of these the method can do; each score asks for what it needs.
+
+        loss(frames)                  the scalar training loss of whole sequences
+        features(frame)               B × C × H × W -> B × D, for the probes
+        transition(context)           any tensor with B first; B × a × a is read as M
+        rollout(frame, moves, steps)  B × steps × C × H × W, from one frame and a transition alone
+        predict(context, steps)       B × steps × C × H × W
+
+    docs/methods.md lists the optional extras, such as an optimiser of its own.
+    """
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.task = task
+
+    def predict(self: Any, context: Tensor, steps: int = 1) -> Tensor:
+        return self.rollout(context[:, -1], self.transition(context), steps)
+
+
+def can(model: object, call: str) -> bool:
+    """Whether a model has a call, counting `predict` where it follows from the other two."""
+    if call == "predict" and can(model, "transition") and can(model, "rollout"):
+        return True
+    own = getattr(model, call, None)
+    return callable(own) and getattr(own, "__func__", None) is not Method.predict
+
+
+def predict(model: Any, context: Tensor, steps: int) -> Tensor:
+    """`model.predict`, also for models that do not inherit its default."""
+    if hasattr(model, "predict"):
+        return model.predict(context, steps)
+    return Method.predict(model, context, steps)
+
+
+def frame_error(predicted: Tensor, truth: Tensor) -> Tensor:
+    """The benchmark's error: squared, and summed over each frame's channels and pixels."""
+    return (predicted - truth).square().sum((-3, -2, -1))

@@ -1,0 +1,110 @@
+"""Weights and training state in safetensors. Nothing here is ever pickled."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from seqsym.errors import SeqsymError
+from seqsym.files import write_whole
+
+WEIGHTS = "weights.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    seconds: float = 0.0
+    losses: list[float] = field(default_factory=list)
+    """Since the last entry in the log."""
+    log: list[dict[str, float]] = field(default_factory=list)
+
+
+def save_weights(model: nn.Module, folder: Path) -> None:
+    _write(folder / WEIGHTS, model.state_dict())
+
+
+def load_weights(model: nn.Module, folder: Path) -> None:
+    if not (folder / WEIGHTS).exists():
+        raise SeqsymError(f"{folder} has no {WEIGHTS}. Its `seqsym bench` command will finish it.")
+    try:
+        model.load_state_dict(_read(folder / WEIGHTS)[0])
+    except RuntimeError as error:
+        raise SeqsymError(f"The weights in {folder} do not fit the method. {error}") from None
+
+
+def save_checkpoint(
+    folder: Path, model: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress
+) -> None:
+    tensors: dict[str, Tensor] = {}
+    device = next(model.parameters()).device
+    state = {
+        "model": dict(model.state_dict()),
+        "optimizer": optimizer.state_dict()["state"],
+        "random": torch.get_rng_state(),
+        "cuda_random": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+    }
+    outline = {"state": _take_tensors(state, tensors), "progress": asdict(progress)}
+    _write(folder / CHECKPOINT, tensors, {"format_version": "1", "outline": json.dumps(outline)})
+
+
+def load_checkpoint(folder: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> Progress:
+    """Restore the folder's checkpoint, if it has one."""
+    if not (folder / CHECKPOINT).exists():
+        return Progress()
+    tensors, metadata = _read(folder / CHECKPOINT)
+    outline = json.loads(metadata["outline"])
+    state = _put_tensors(outline["state"], tensors)
+    model.load_state_dict(state["model"])
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": state["optimizer"]})
+    torch.set_rng_state(state["random"])
+    device = next(model.parameters()).device
+    if device.type == "cuda" and state["cuda_random"] is not None:
+        torch.cuda.set_rng_state(state["cuda_random"], device)
+    return Progress(**outline["progress"])
+
+
+def _take_tensors(value: Any, tensors: dict[str, Tensor], name: str = "") -> Any:
+    """`value` as JSON, with its tensors moved to `tensors` and named in their place."""
+    if isinstance(value, Tensor):
+        tensors[name] = value
+        return {"tensor": name}
+    if isinstance(value, dict):
+        return {"dict": [[k, _take_tensors(v, tensors, f"{name}/{k}")] for k, v in value.items()]}
+    if isinstance(value, list | tuple):
+        return [_take_tensors(item, tensors, f"{name}/{n}") for n, item in enumerate(value)]
+    return value
+
+
+def _put_tensors(value: Any, tensors: dict[str, Tensor]) -> Any:
+    if isinstance(value, list):
+        return [_put_tensors(item, tensors) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "tensor" in value:
+        return tensors[value["tensor"]]
+    return {key: _put_tensors(item, tensors) for key, item in value["dict"]}
+
+
+def _write(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+    # Copies, since safetensors takes neither tied weights nor the channels-last layout.
+    copies = {
+        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
+    write_whole(path, save(copies, metadata))
+
+
+def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    try:
+        with safe_open(path, "pt") as file:
+            names = file.keys()
+            return {name: file.get_tensor(name).clone() for name in names}, file.metadata() or {}
+    except SafetensorError as error:
+        raise SeqsymError(f"{path} is damaged ({error}). --force trains the run again.") from None

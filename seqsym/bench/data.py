@@ -1,0 +1,157 @@
+"""A run's data: rendered on demand, or read from a folder of shards."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqsym.baselines.method import Task
+from seqsym.baselines.untrained import untrained
+from seqsym.bench.config import DataConfig
+from seqsym.console import notice
+from seqsym.errors import SeqsymError
+from seqsym.generators.catalog import load_data
+from seqsym.generators.data import Data, Locations
+from seqsym.generators.draws import Draws, Integers
+from seqsym.generators.fingerprint import fingerprint
+from seqsym.generators.recipe import Recipe
+from seqsym.generators.sequences import Sequences, as_floats
+from seqsym.scores.prediction import prediction_error
+from seqsym.scores.subject import Subject
+from seqsym.scores.suite import Metrics
+from seqsym.shards.read import StoredSplit
+from seqsym.shards.verify import read_manifest
+
+STEPS_AT_ONCE = 16
+"""Batches are made this many at a time, which spreads the cost of a call."""
+
+
+class RunData:
+    """Shared by all runs on one dataset, so that what is the same for them is worked out once."""
+
+    def __init__(self, recipe: Recipe, locations: Locations, folder: Path | None = None) -> None:
+        self.recipe, self.locations, self.folder = recipe, locations, folder
+        self.manifest = read_manifest(folder) if folder else None
+        self._splits: dict[str, Sequences | None] = {}
+
+    @cached_property
+    def fresh(self) -> Data | None:
+        """The generator. Beside shards it is optional, and must have the shards' own sources."""
+        if self.manifest is None:
+            return load_data(self.recipe, self.locations)
+        try:
+            data = load_data(self.recipe, self.locations.matching(self.manifest.sources))
+            if data.sources == self.manifest.sources:
+                return data
+        except SeqsymError:
+            pass
+        notice(f"The sources of {self.folder} are not at hand, so only its own splits are scored.")
+        return None
+
+    @cached_property
+    def config(self) -> DataConfig:
+        recipe = self.recipe.model_dump(mode="json", by_alias=True)
+        if self.manifest is None:
+            assert self.fresh is not None
+            return DataConfig(recipe=recipe, sources=self.fresh.sources)
+        stored = {name: split.fingerprint for name, split in self.manifest.splits.items()}
+        return DataConfig(recipe=recipe, sources=self.manifest.sources, stored=stored)
+
+    @cached_property
+    def task(self) -> Task:
+        recipe, (size, _, channels) = self.recipe, self.required("test").frame_shape
+        paper = recipe.paper
+        return Task(size, channels, recipe.context, recipe.predicted, paper.width, paper.blocks)
+
+    def split(self, name: str) -> Sequences | None:
+        """A split for scoring: the folder's if it has one, else rendered with seed 0."""
+        if name not in self._splits:
+            if self.manifest and name in self.manifest.splits:
+                self._splits[name] = self._stored(name)
+            else:
+                self._splits[name] = self.fresh.split(name) if self.fresh else None
+        return self._splits[name]
+
+    def required(self, name: str) -> Sequences:
+        sequences = self.split(name)
+        return self._stored(name) if sequences is None else sequences  # which says what is lacking
+
+    def _stored(self, name: str) -> StoredSplit:
+        assert self.folder is not None
+        assert self.manifest is not None
+        stored = StoredSplit(self.folder, self.manifest, name)
+        needed = self.recipe.context + (1 if stored.split.length_like else self.recipe.predicted)
+        if stored.length < needed:
+            raise SeqsymError(
+                f"{self.folder}'s {name} sequences have {stored.length} frames, and {needed} are "
+                "needed. Generate them without --length."
+            )
+        stored.check()
+        return stored
+
+    def check(self) -> None:
+        """Find what is wrong with the shards before any training."""
+        if self.manifest:
+            if "train" not in self.manifest.splits:
+                self._stored("train")
+            for name in self.manifest.splits:
+                self.split(name)
+
+    def batches(self, seed: int, size: int, steps: range, device: torch.device) -> Iterator[Tensor]:
+        """The training batch of each step, which depends on nothing but the seed and the step."""
+        length = self.recipe.context + self.recipe.predicted
+        if self.manifest is None and self.fresh is not None:
+            sequences: Sequences = self.fresh.split("train", seed)
+            order = None
+        else:
+            sequences = self.required("train")
+            order = _Epochs(seed, len(sequences))
+        for first in steps[::STEPS_AT_ONCE]:
+            places = np.arange(first * size, min(first + STEPS_AT_ONCE, steps.stop) * size)
+            frames = sequences.batch(order(places) if order else places, device).frames
+            yield from map(as_floats, frames[:, :length].split(size))
+
+    @cached_property
+    def fingerprints(self) -> dict[str, dict[str, str]]:
+        """Of the "frames" and of the "labels" of the splits that the headline scores use."""
+        found: dict[str, dict[str, str]] = {"frames": {}, "labels": {}}
+        for name in ("test", "long"):
+            sequences = self.split(name)
+            if isinstance(sequences, StoredSplit):
+                found["frames"][name] = sequences.written.fingerprint
+                found["labels"][name] = sequences.written.labels_fingerprint
+            elif sequences is not None:
+                hashes = fingerprint(sequences)
+                found["frames"][name], found["labels"][name] = hashes.whole, hashes.labels
+        return found
+
+    @cached_property
+    def baselines(self) -> dict[str, Metrics]:
+        splits = {name: split for name in ("test", "long") if (split := self.split(name))}
+        scores = {}
+        for baseline, model in untrained(self.required("train")).items():
+            subject = Subject(model, self.recipe.context, torch.device("cpu"))
+            scores[baseline] = {
+                name: {"prediction_error": prediction_error(subject, split)}
+                for name, split in splits.items()
+            }
+        return scores
+
+
+class _Epochs:
+    """Turns places in an endless stream into indices of a finite split, each once an epoch."""
+
+    def __init__(self, seed: int, count: int) -> None:
+        self.draws, self.count = Draws(seed, "train", np.arange(count)), count
+        self.epoch, self.order = -1, np.arange(0)
+
+    def __call__(self, places: Integers) -> Integers:
+        epochs, indices = np.divmod(places, self.count)
+        for epoch in np.unique(epochs).tolist():
+            if epoch != self.epoch:
+                self.epoch, self.order = epoch, self.draws.bits(f"epoch {epoch}").argsort()
+            indices[epochs == epoch] = self.order[indices[epochs == epoch]]
+        return indices

@@ -1,0 +1,66 @@
+"""The device that a run uses, and the record of what it ran on."""
+
+import platform
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+from seqsym import __version__
+from seqsym.baselines.presets import Tier
+from seqsym.content import ROOT
+from seqsym.errors import SeqsymError
+
+
+def choose_device(name: str | None) -> torch.device:
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, colon, number = name.partition(":")
+    if name != "cpu" and (kind != "cuda" or (colon and not number.isdecimal())):
+        raise SeqsymError(f"Unknown device '{name}'. Use cpu, cuda or cuda:N.")
+    if kind == "cuda" and not torch.cuda.is_available():
+        cause = "no GPU is visible" if torch.version.cuda else "this torch is built without CUDA"
+        raise SeqsymError(f"Cannot use --device {name}: {cause}. Use --device cpu.")
+    if number and int(number) >= torch.cuda.device_count():
+        raise SeqsymError(f"There is no {name}; the last is cuda:{torch.cuda.device_count() - 1}.")
+    return torch.device(name)
+
+
+def choose_tier(tier: Tier | None, device: torch.device) -> tuple[Tier, str]:
+    """The tier, and why."""
+    if tier is not None:
+        return tier, "as asked"
+    if device.type == "cuda":
+        return "paper", "because there is a CUDA GPU"
+    return "quick", "because this runs on the CPU, with no CUDA GPU in use"
+
+
+def hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    name = platform.processor() or platform.machine()
+    if (cpuinfo := Path("/proc/cpuinfo")).exists():
+        models = (
+            line for line in cpuinfo.read_text().splitlines() if line.startswith("model name")
+        )
+        name = next((line.partition(":")[2].strip() for line in models), name)
+    threads = torch.get_num_threads()
+    return f"{name}, {threads} thread{'s' * (threads > 1)}"
+
+
+def versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("torch", "numpy", "pillow")}
+    return {"seqsym": __version__, "python": platform.python_version(), **libraries}
+
+
+def commit() -> str | None:
+    """seqsym's own commit, with "-dirty" if it is edited, where it runs from a checkout."""
+    if not (ROOT / ".git").exists():
+        return None
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return done.stdout.strip()

@@ -1,0 +1,143 @@
+"""The training loop."""
+
+import json
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from seqsym.baselines.method import can
+from seqsym.baselines.presets import Training
+from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint
+from seqsym.bench.config import Config
+from seqsym.bench.data import RunData
+from seqsym.console import Bar, duration, notice, progress
+from seqsym.files import write_whole
+
+LOG = "log.jsonl"
+LOG_EVERY = 50
+CHECKPOINT_SECONDS = 30.0
+
+
+class Diverged(Exception):
+    def __init__(self, state: Progress) -> None:
+        self.state = state
+
+
+class Stepper:
+    """Takes one optimiser step on one batch."""
+
+    def __init__(self, model: Any, training: Training) -> None:
+        self.model, self.training = model, training
+        self.optimizer = torch.optim.Adam(
+            model.parameters(), training.lr, betas=(0.9, training.beta2), fused=True
+        )
+        self.peaks = [group["lr"] for group in self.optimizer.param_groups]
+
+    def __call__(self, frames: Tensor, step: int) -> Tensor:
+        model, training = self.model, self.training
+        for group, peak in zip(self.optimizer.param_groups, self.peaks, strict=True):
+            group["lr"] = peak * training.rate(step)
+        warming_up = step < training.warmup * training.steps and can(model, "warmup_loss")
+        loss = model.warmup_loss(frames) if warming_up else model.loss(frames)
+        self.optimizer.zero_grad()
+        loss.backward()
+        if training.clip:
+            torch.nn.utils.clip_grad_norm_(model.parameters(), training.clip)
+        self.optimizer.step()
+        return loss.detach()
+
+
+def train(
+    model: Any, config: Config, data: RunData, folder: Path, device: torch.device
+) -> Progress:
+    """Train from the folder's checkpoint, or from the start, to the last step."""
+    training = config.training
+    stepper = Stepper(model.train(), training)
+    state = load_checkpoint(folder, model, stepper.optimizer)
+    if state.step:
+        notice(f"Resuming at step {state.step:,}.")
+    batches = data.batches(
+        config.seed, training.batch_size, range(state.step, training.steps), device
+    )
+    losses: list[Tensor] = []  # kept on the device, so that a step never waits for it
+    started, next_save = time.monotonic() - state.seconds, time.monotonic() + CHECKPOINT_SECONDS
+
+    with progress("Training", training.steps, state.step) as bar, _held_signals() as signals:
+        for frames in batches:
+            losses.append(stepper(frames, state.step))
+            state.step += 1
+            bar.advance()
+
+            finished = state.step == training.steps
+            logs = finished or state.step % LOG_EVERY == 0
+            saves = finished or bool(signals) or time.monotonic() > next_save
+            if logs or saves:
+                state.losses += torch.stack(losses).tolist()
+                state.seconds = time.monotonic() - started
+                losses.clear()
+                if not math.isfinite(sum(state.losses)) or (saves and not _finite(model)):
+                    raise Diverged(state)
+            if logs:
+                _log(state, stepper, folder, bar)
+            if saves:
+                began = time.monotonic()
+                save_checkpoint(folder, model, stepper.optimizer, state)
+                # A large model is saved less often, so that saving stays under 2 % of the time.
+                next_save = began + max(CHECKPOINT_SECONDS, 50 * (time.monotonic() - began))
+                if signals:
+                    notice(f"Stopped at step {state.step:,}. The same command goes on from there.")
+                    break
+    return state
+
+
+def _finite(model: Any) -> bool:
+    return all(parameter.isfinite().all() for parameter in model.parameters())
+
+
+def _log(state: Progress, stepper: Stepper, folder: Path, bar: Bar) -> None:
+    loss, steps = sum(state.losses) / len(state.losses), stepper.training.steps
+    rate = stepper.peaks[0] * stepper.training.rate(state.step - 1)
+    state.log.append({"step": state.step, "loss": loss, "lr": rate, "seconds": state.seconds})
+    write_whole(folder / LOG, "".join(f"{json.dumps(entry)}\n" for entry in state.log))
+
+    bar.advance(0, note=f"loss {loss:.2f}")
+    passed_a_tenth = 10 * state.step // steps > 10 * (state.step - len(state.losses)) // steps
+    if passed_a_tenth and not bar.visible:
+        left = duration(state.seconds / state.step * (steps - state.step))
+        notice(f"  step {state.step:,} of {steps:,}, loss {loss:.2f}, {left} left")
+    state.losses.clear()
+
+
+@contextmanager
+def _held_signals() -> Iterator[list[int]]:
+    """Hold Ctrl-C and SIGTERM back until the block ends. A second one takes effect at once."""
+    caught: list[int] = []
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+    before = {n: signal.getsignal(n) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+    def hold(number: int, _frame: object) -> None:
+        caught.append(number)
+        restore()
+
+    for number in before:
+        signal.signal(number, hold)
+    try:
+        yield caught
+    finally:
+        restore()
+    if caught:
+        signal.raise_signal(caught[0])
+        raise KeyboardInterrupt  # if the handler returned, training is still unfinished

@@ -1,0 +1,227 @@
+"""Commands for datasets and their sources."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import click
+
+from seqsym.cli import options
+from seqsym.console import notice
+from seqsym.errors import SeqsymError
+
+if TYPE_CHECKING:
+    from seqsym.generators.data import Data
+
+seed_option = click.option(
+    "--seed", type=click.IntRange(0), default=0, show_default=True, help="Picks the sequences."
+)
+length_option = click.option(
+    "--length",
+    type=click.IntRange(2),
+    metavar="T",
+    help="Frames a sequence.  [default: the split's]",
+)
+set_option = options.assignments("Change the recipe: hue=off, angle.velocity=0.25pi.")
+
+
+def _data(
+    dataset: str,
+    digits: str | None,
+    assignments: tuple[str, ...],
+    source: str | None,
+    backgrounds: str | None,
+) -> "Data":
+    from seqsym.generators.catalog import load_data, load_recipe
+    from seqsym.generators.data import Locations
+    from seqsym.settings import parse_assignments
+
+    changes = parse_assignments(assignments) | ({} if digits is None else {"digits": digits})
+    data = load_data(load_recipe(dataset, changes), Locations(source, backgrounds, fall_back=True))
+    if backgrounds and "backgrounds" not in data.sources:
+        notice(f"{data.recipe.name} has no backgrounds, so --backgrounds is not used.")
+    for role, info in data.sources.items():
+        if not info.published:
+            notice(f"The {role} are not a published source, so this data is not standard.")
+    return data
+
+
+@click.command()
+@click.argument("dataset")
+@options.digits
+@click.option(
+    "--split",
+    "splits",
+    metavar="NAME",
+    multiple=True,
+    default=("train", "test", "long"),
+    show_default=True,
+    help="A split to write; the others are val, probe-train and probe-test.",
+)
+@click.option(
+    "--count",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Sequences a split.  [default: the split's]",
+)
+@length_option
+@seed_option
+@options.source
+@options.backgrounds
+@click.option("--encoding", type=click.Choice(["npy", "png"]), default="npy", show_default=True)
+@set_option
+@click.option(
+    "--shard-size",
+    type=click.IntRange(1, 100_000),
+    metavar="N",
+    help="Sequences a shard.  [default: up to 32 MiB of frames]",
+)
+@click.option(
+    "--workers",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Processes to write with.  [default: as many as the job can use]",
+)
+@click.option("--out", type=options.FOLDER, help="The dataset's folder.  [default: data/DATASET]")
+def generate(
+    dataset: str,
+    digits: str | None,
+    splits: tuple[str, ...],
+    count: int | None,
+    length: int | None,
+    seed: int,
+    source: str | None,
+    backgrounds: str | None,
+    encoding: Literal["npy", "png"],
+    assignments: tuple[str, ...],
+    shard_size: int | None,
+    workers: int | None,
+    out: Path | None,
+) -> None:
+    """Write a dataset as WebDataset shards.
+
+    DATASET is a name from `seqsym list`, or the path of a recipe. The same command again finishes
+    an interrupted job, and mends damaged shards.
+    """
+    from seqsym.shards.job import plan
+    from seqsym.shards.write import write_dataset
+
+    data = _data(dataset, digits, assignments, source, backgrounds)
+    job = plan(
+        data,
+        splits,
+        seed=seed,
+        count=count,
+        length=length,
+        encoding=encoding,
+        shard_size=shard_size,
+    )
+    folder = out or Path("data") / (job.dataset + "-sample" * job.sample)
+    manifest = write_dataset(data, job, folder, workers)
+    sources = " and ".join(info.name for info in manifest.sources.values())
+    click.echo(f"{folder}: {manifest.dataset}, from {sources}")
+    for name in job.splits:
+        split = manifest.splits[name]
+        megabytes = sum((folder / shard.file).stat().st_size for shard in split.shards) / 1e6
+        click.echo(
+            f"  {name:<11} {split.count:>7,} sequences of {split.length:>2} frames"
+            f" {megabytes:>6,.0f} MB in {len(split.shards):>2} shard(s)  {split.fingerprint[:16]}"
+        )
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=options.EXISTING_FOLDER)
+def verify(folder: Path) -> None:
+    """Check shards against their manifest and the published fingerprints."""
+    from seqsym.shards import verify
+
+    failures = 0
+    for finding in verify.verify(folder):
+        click.echo(f"{'ok  ' if finding.ok else 'FAIL'}  {finding.text}")
+        failures += not finding.ok
+    if failures:
+        raise SeqsymError(
+            f"{folder} failed {failures} check(s). "
+            "The command that generated it will write missing or damaged shards again."
+        )
+
+
+@click.command()
+@click.argument("dataset", metavar="DATASET|DIR")
+@click.option("--out", type=options.FILE, required=True, help="A .png or .gif file.")
+@click.option("--split", metavar="NAME", help="[default: test]")
+@click.option(
+    "--count", type=click.IntRange(1, 64), default=8, show_default=True, help="Sequences to show."
+)
+@options.digits
+@length_option
+@seed_option
+@options.source
+@options.backgrounds
+@set_option
+def preview(
+    dataset: str,
+    out: Path,
+    split: str | None,
+    count: int,
+    digits: str | None,
+    length: int | None,
+    seed: int,
+    source: str | None,
+    backgrounds: str | None,
+    assignments: tuple[str, ...],
+) -> None:
+    """Draw a dataset as film strips (.png) or an animation (.gif)."""
+    from seqsym.generators.catalog import built_in
+    from seqsym.generators.preview import save_preview
+    from seqsym.generators.sequences import Sequences
+    from seqsym.shards.read import StoredSplit
+    from seqsym.shards.verify import read_manifest
+
+    sequences: Sequences
+    if dataset not in built_in() and Path(dataset).is_dir():
+        if digits or length or seed or source or backgrounds or assignments:
+            raise SeqsymError("Shards are shown as they are; only --split and --count apply.")
+        manifest = read_manifest(Path(dataset))
+        sequences = StoredSplit(Path(dataset), manifest, split or manifest.shown_split())
+    else:
+        data = _data(dataset, digits, assignments, source, backgrounds)
+        sequences = data.split(split or "test", seed, length)
+    save_preview(sequences, out, count)
+    click.echo(out)
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+def fetch(sources: tuple[str, ...]) -> None:
+    """Download and check sources into the cache. `seqsym list` names them."""
+    from seqsym.sources.catalog import fetch_source
+
+    for name in sources:
+        click.echo(f"{name}: {fetch_source(name)}")
+
+
+@click.command("list")
+def list_() -> None:
+    """Show the datasets, methods and tiers, and which sources are at hand."""
+    from seqsym.baselines.presets import TIERS
+    from seqsym.baselines.registry import BUILT_IN
+    from seqsym.generators.catalog import built_in
+    from seqsym.sources.catalog import STANDARD
+    from seqsym.sources.download import cache_dir
+
+    sources = {
+        name: "at hand" if source.at_hand else f"not at hand: seqsym fetch {name}"
+        for name, source in STANDARD.items()
+    }
+    for heading, entries in {
+        "Datasets": {name: recipe.description for name, recipe in built_in().items()},
+        "Methods": {name: (cls.__doc__ or "").partition("\n")[0] for name, cls in BUILT_IN.items()},
+        "Tiers": TIERS,
+        f"Sources (the cache is {cache_dir()})": {"sample": "at hand: embedded", **sources},
+    }.items():
+        click.echo(heading)
+        for name, text in entries.items():
+            click.echo(f"  {name:<18} {text.removesuffix('.')}")
+
+
+COMMANDS = [generate, verify, preview, fetch, list_]

@@ -1,0 +1,41 @@
+"""Pictures of sequences: film strips, or an animation."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from seqsym.errors import SeqsymError
+from seqsym.files import whole
+from seqsym.generators.sequences import Sequences
+from seqsym.sources.source import Pixels
+
+GAP = 1
+STRIP_FRAMES = 40
+FRAME_MILLISECONDS = 250
+
+
+def contact_sheet(frames: Pixels) -> Pixels:
+    """Rows × columns × H × W × C frames as one RGB picture, with white between them."""
+    rgb = np.broadcast_to(frames, (*frames.shape[:-1], 3))
+    spaced = np.pad(rgb, [(0, 0), (0, 0), (0, GAP), (0, GAP), (0, 0)], constant_values=255)
+    rows, columns, height, width, _ = spaced.shape
+    return spaced.swapaxes(1, 2).reshape(rows * height, columns * width, 3)[:-GAP, :-GAP]
+
+
+def save_preview(sequences: Sequences, path: Path, count: int = 8) -> None:
+    """The first `count` sequences, a row each in a .png, or moving side by side in a .gif."""
+    kind = path.suffix.lower()
+    if kind not in (".png", ".gif"):
+        raise SeqsymError(f"A preview's name must end in .png or .gif, and {path} does not.")
+    frames = sequences.batch(range(min(count, len(sequences)))).frames.numpy()
+    zoom = max(1, 96 // frames.shape[2])
+    frames = frames.repeat(zoom, axis=2).repeat(zoom, axis=3)
+    with whole(path) as file:
+        if kind == ".png":
+            Image.fromarray(contact_sheet(frames[:, :STRIP_FRAMES])).save(file, "PNG")
+        else:
+            first, *rest = (Image.fromarray(contact_sheet(t[None])) for t in frames.swapaxes(0, 1))
+            first.save(
+                file, "GIF", save_all=True, append_images=rest, duration=FRAME_MILLISECONDS, loop=0
+            )

@@ -1,0 +1,29 @@
+"""Users' words, made safe to stand as plain text in Markdown and LaTeX."""
+
+import html
+import re
+
+_LATEX = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[]*"},  # else they are arguments of the row before
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "−": "$-$",
+    "²": "$^2$",
+    "–": "--",
+    "\n": " ",
+}
+
+
+def markdown_text(words: str) -> str:
+    one_line = html.escape(words.replace("\n", " "), quote=False)
+    return re.sub(r"[\\`*_\[\]|#~$]", r"\\\g<0>", one_line)
+
+
+def latex_text(words: str) -> str:
+    return words.translate(str.maketrans(_LATEX))

@@ -1,0 +1,21 @@
+"""Naming the best settings of a search, on `val`."""
+
+from collections.abc import Iterable, Iterator
+
+from seqsym.bench.result import Result
+from seqsym.report.tables import Column, grouped, run_rows
+
+
+def best_on_val(results: Iterable[Result]) -> Iterator[str]:
+    """A sentence for each method that was run with several settings on the same data."""
+    for rivals in grouped(results, lambda result: (result.data.identity, result.method)):
+        score = rivals[0].settings["select"]
+        rows = list(run_rows(rivals, [Column("val", score, ("val", score, 0))]))
+        # Averaged over its good seeds alone, a setting that diverges would look better than it is.
+        sound = [row for row in rows if row.values and all(r.metrics for r in row.results)]
+        if len(rows) > 1 and sound:
+            best = min(sound, key=lambda row: row.values["val"].mean)
+            yield (
+                f"Best on val of {rivals[0].dataset}: {best.name}, "
+                f"with {score.replace('_', ' ')} {best.values['val'].mean:.4g}."
+            )

@@ -1,0 +1,182 @@
+"""Results gathered into tables: what is averaged, what is ranked, and what stands beside it."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean, pstdev
+from typing import Any, Literal, TypeVar
+
+from seqsym.bench.result import Result
+from seqsym.files import json_hash
+from seqsym.report.published import CITATION, Value, published
+from seqsym.scores.suite import Metrics
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    title: str
+    path: tuple[str | int, ...]
+    """Where its number is in a result's metrics."""
+    best: Callable[[Iterable[float]], float] | None = min
+    decimals: int = 2
+
+    def read(self, metrics: Metrics) -> float | None:
+        value: Any = metrics
+        try:
+            for step in self.path:
+                value = value[step]
+        except (KeyError, IndexError):
+            return None
+        return value
+
+
+HEADLINE = (
+    Column("prediction_error", "prediction", ("test", "prediction_error", 0)),
+    Column("equivariance_error", "equivariance", ("test", "equivariance_error", 0)),
+)
+HEADLINE_NOTE = "Errors are squared and summed over a frame, one step ahead on the test split."
+
+
+@dataclass
+class Row:
+    name: str
+    kind: Literal["run", "baseline", "published"]
+    values: dict[str, Value]
+    """By column. A score that the row lacks is absent."""
+    results: Sequence[Result] = ()
+    best: set[str] = field(default_factory=set)
+
+    @property
+    def seeds(self) -> list[int]:
+        return [result.seed for result in self.results]
+
+    @property
+    def parameters(self) -> int | None:
+        return self.results[0].parameters if self.results else None
+
+    @property
+    def training_seconds(self) -> float | None:
+        times = [r.training_seconds for r in self.results if r.training_seconds is not None]
+        return fmean(times) if times else None
+
+
+@dataclass
+class Table:
+    dataset: str
+    tier: str
+    reasons: list[str]
+    """Why its runs are not standard."""
+    columns: Sequence[Column]
+    rows: list[Row]
+    notes: list[str]
+
+    @property
+    def title(self) -> str:
+        return f"{self.dataset}, {self.tier} tier" + " (not standard)" * bool(self.reasons)
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups: dict[Hashable, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def tables(results: Iterable[Result]) -> list[Table]:
+    """One table for each set of runs that may be ranked together."""
+
+    def board(result: Result) -> tuple[Any, ...]:
+        kind = (result.dataset, result.tier, result.reasons, result.protocol_version)
+        return (*kind, result.steps, result.data.identity)
+
+    ordered = sorted(results, key=lambda result: (board(result), result.method, result.seed))
+    return [_table(group) for group in grouped(ordered, lambda result: json_hash(board(result)))]
+
+
+def _table(results: list[Result]) -> Table:
+    first = results[0]
+    columns = HEADLINE
+    runs = list(run_rows(results, columns))
+    _mark_best(runs, columns)
+    baselines = [
+        Row(name, "baseline", _averages([metrics], columns))
+        for name, metrics in first.baselines.items()
+    ]
+    paper = _published_rows(first, columns)
+
+    notes = [HEADLINE_NOTE]
+    if any(len(row.results) > 1 for row in runs):
+        notes.append("Mean ± standard deviation over seeds.")
+    if first.reasons:
+        notes.append(f"Not standard: {'; '.join(first.reasons)}.")
+    notes += [
+        f"{row.name} diverged on seed {result.seed}, which its scores leave out."
+        for row in runs
+        for result in row.results
+        if result.status == "diverged"
+    ]
+    if paper:
+        other = (
+            "backgrounds and test draws" if "backgrounds" in first.data.sources else "test draws"
+        )
+        notes.append(f"Published: {CITATION}, whose {other} differ from ours.")
+    elif published(first.dataset):
+        notes.append("The published figures compare only with the paper tier on standard data.")
+    rows = [*runs, *baselines, *paper]
+    return Table(first.dataset, first.tier, first.reasons, columns, rows, notes)
+
+
+def run_rows(results: list[Result], columns: Sequence[Column]) -> Iterator[Row]:
+    """A row for each method and settings. Where a method has several, the names tell them apart."""
+    for of_method in grouped(results, lambda result: result.method):
+        variants = grouped(of_method, lambda result: json_hash(result.settings))
+        settings = [variant[0].settings for variant in variants]
+        keys = sorted({key for some in settings for key in some})
+        varied = [key for key in keys if any(s.get(key) != settings[0].get(key) for s in settings)]
+        for variant in variants:
+            first = variant[0]
+            detail = ", ".join(f"{key}={first.settings.get(key)}" for key in varied)
+            # A copy of a run, in another folder, is no second seed.
+            seeds = [copies[0] for copies in grouped(variant, lambda result: result.seed)]
+            values = _averages([result.metrics for result in seeds], columns)
+            yield Row(
+                f"{first.method} ({detail})" if detail else first.method, "run", values, seeds
+            )
+
+
+def _averages(seeds: list[Metrics], columns: Sequence[Column]) -> dict[str, Value]:
+    values = {}
+    for column in columns:
+        numbers = [number for metrics in seeds if (number := column.read(metrics)) is not None]
+        if numbers:
+            values[column.key] = Value(
+                fmean(numbers), pstdev(numbers) if len(numbers) > 1 else None
+            )
+    return values
+
+
+def _mark_best(runs: list[Row], columns: Sequence[Column]) -> None:
+    for column in columns:
+        rivals = [row for row in runs if column.key in row.values]
+        if column.best and len(rivals) > 1:
+            best = column.best(row.values[column.key].mean for row in rivals)
+            for row in rivals:
+                if row.values[column.key].mean == best:
+                    row.best.add(column.key)
+
+
+def _published_rows(result: Result, columns: Sequence[Column]) -> list[Row]:
+    if result.tier != "paper" or not result.data.standard:
+        return []
+    rows = []
+    for method, curves in published(result.dataset).items():
+        values = {}
+        for column in columns:
+            match column.path:
+                case (str(split), str(score), int(at)) if at < len(curves.get((split, score), [])):
+                    values[column.key] = curves[split, score][at]
+        if values:
+            rows.append(Row(f"{method} (published)", "published", values))
+    return rows

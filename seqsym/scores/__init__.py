@@ -1,0 +1,1 @@
+"""Scores. Each asks a model for the calls that it needs, and none names a method."""

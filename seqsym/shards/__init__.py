@@ -1,0 +1,1 @@
+"""Datasets on disk: WebDataset shards and their manifest."""

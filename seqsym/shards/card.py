@@ -1,0 +1,69 @@
+"""The dataset card: a folder's README.md."""
+
+from seqsym.markup import markdown_text
+from seqsym.shards.manifest import Manifest, shard_name
+from seqsym.sources.catalog import CREDITS
+
+_CARD = """\
+# {name}
+
+{description}
+
+![Some of the sequences, each from left to right](preview.png)
+
+Written by seqsym with seed {seed}; manifest.json has the full recipe. The dataset follows Miyato,
+Koyama and Fukumizu, "Unsupervised Learning of Equivariant Structure from Sequences" (NeurIPS 2022).
+{warning}
+| split | sequences | frames | shards | fingerprint |
+|---|---:|---:|---:|---|
+{splits}
+
+## Reading it
+
+These are plain WebDataset shards. In a sample, `{encoding}` is {frames},
+and `json` has the exact factors that were rendered.
+
+```python
+import webdataset
+
+shards = webdataset.WebDataset("{pattern}", shardshuffle=False)
+for frames, labels in shards.decode({decoder}).to_tuple("{encoding}", "json"):
+    print(frames.shape, labels["velocity"])
+    break
+```
+
+`seqsym verify` checks the shards against the manifest.
+
+## Sources and credits
+
+{sources}
+"""
+_SAMPLE = "\n**Made from the embedded sample.** Scores on it are not comparable with the paper's.\n"
+
+
+def dataset_card(manifest: Manifest) -> str:
+    height, width, channels = manifest.frame_shape
+    as_png = manifest.encoding == "png"
+    example = "train" if "train" in manifest.splits else next(iter(manifest.splits))
+    last = len(manifest.splits[example].shards) - 1
+    return _CARD.format(
+        name=markdown_text(manifest.dataset),
+        description=markdown_text(str(manifest.recipe.get("description", ""))),
+        seed=manifest.seed,
+        warning=_SAMPLE if manifest.sample else "",
+        splits="\n".join(
+            f"| {name} | {s.count:,} | {s.length} | {len(s.shards)} | `{s.fingerprint[:16]}` |"
+            for name, s in manifest.splits.items()
+        ),
+        encoding=manifest.encoding,
+        frames=f"one strip of {height} × {width} frames, left to right"
+        if as_png
+        else f"a uint8 array, frames × {height} × {width} × {channels}",
+        pattern=f"{example}-{{000000..{last:06d}}}.tar" if last else shard_name(example, 0),
+        decoder=('"rgb8"' if channels == 3 else '"l8"') if as_png else "",
+        sources="\n".join(
+            f"- {role.capitalize()}: {CREDITS.get(source.name, 'The maker’s own files.')} "
+            f"Content hash `{source.sha256[:16]}`."
+            for role, source in manifest.sources.items()
+        ),
+    )

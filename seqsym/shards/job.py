@@ -1,0 +1,141 @@
+"""What `generate` is to write, and whether a folder is free for it."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+
+from seqsym.errors import SeqsymError
+from seqsym.generators.data import Data
+from seqsym.shards.manifest import Contents, Encoding, Layout, Manifest, shard_name
+
+WORK = ".unfinished"
+"""Holds the job, and a receipt for each shard that is done, until the manifest is written."""
+SHARD_BYTES = 32 << 20
+MAX_SHARDS = 100_000
+_TAR_OVERHEAD = 2048  # a sample's two headers, labels and padding
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One shard to be."""
+
+    split: str
+    number: int
+    indices: range
+
+    @property
+    def file(self) -> str:
+        return shard_name(self.split, self.number)
+
+
+class Job(Contents):
+    FILE = f"{WORK}/job.json"
+
+    splits: dict[str, Layout]
+
+    def pieces(self, split: str) -> Iterator[Piece]:
+        layout = self.splits[split]
+        for number, first in enumerate(range(0, layout.count, layout.shard_size)):
+            yield Piece(split, number, range(first, min(first + layout.shard_size, layout.count)))
+
+    def most_bytes(self, piece: Piece) -> int:
+        frames = self.splits[piece.split].length * prod(self.frame_shape)
+        return len(piece.indices) * (frames + _TAR_OVERHEAD)
+
+
+def plan(
+    data: Data,
+    splits: Sequence[str] = ("train", "test", "long"),
+    *,
+    seed: int = 0,
+    count: int | None = None,
+    length: int | None = None,
+    encoding: Encoding = "npy",
+    shard_size: int | None = None,
+) -> Job:
+    layouts = {}
+    for name in splits:
+        sequences = data.split(name, seed, length, count)
+        size = shard_size or _round_size(sequences.length * prod(sequences.frame_shape))
+        if sequences.count > size * MAX_SHARDS:
+            raise SeqsymError(
+                f"That makes over {MAX_SHARDS:,} {name} shards, the limit. Raise --shard-size."
+            )
+        layouts[name] = Layout(count=sequences.count, length=sequences.length, shard_size=size)
+    return Job(
+        dataset=data.recipe.name,
+        recipe=data.recipe.model_dump(mode="json", by_alias=True),
+        sources=data.sources,
+        sample=data.from_sample,
+        seed=seed,
+        encoding=encoding,
+        frame_shape=sequences.frame_shape,
+        splits=layouts,
+    )
+
+
+def _round_size(sequence_bytes: int) -> int:
+    """The largest power of two of sequences within SHARD_BYTES; even, so pairs stay together."""
+    return 1 << max(1, (SHARD_BYTES // sequence_bytes).bit_length() - 1)
+
+
+def check_free(folder: Path, job: Job) -> None:
+    """Refuse a folder that holds anything but the same dataset, whole or in part."""
+    if folder.exists() and not folder.is_dir():
+        raise SeqsymError(f"{folder} is a file. Choose a folder with --out.")
+    manifest = Manifest.read(folder) if (folder / Manifest.FILE).exists() else None
+    unfinished = Job.read(folder) if (folder / Job.FILE).exists() else None
+    cure = "Nothing was changed. Choose another --out, or delete that folder."
+    if not (manifest or unfinished) and any(folder.glob("[!.]*")):
+        raise SeqsymError(f"{folder} holds files that are not a seqsym dataset. {cure}")
+    for held in (manifest, unfinished):
+        if held and (difference := _difference(held, job)):
+            raise SeqsymError(f"{folder} holds other data: {difference}. {cure}")
+    if unfinished and (left := unfinished.splits.keys() - job.splits.keys()):
+        raise SeqsymError(
+            f"{folder} holds an unfinished job that also writes {', '.join(sorted(left))}. "
+            "Run its command again first."
+        )
+    ours = {name for held in (manifest, unfinished) if held for name in held.splits}
+    for split in job.splits.keys() - ours:
+        if in_the_way := next(folder.glob(f"{split}-[0-9]*.tar"), None):
+            raise SeqsymError(f"{in_the_way} is not in the manifest, and is in the way. {cure}")
+
+
+def _difference(held: Manifest | Job, job: Job) -> str | None:
+    def facts(contents: Manifest | Job) -> dict[str, object]:
+        sources = {role: f"{s.name} {s.sha256[:12]}" for role, s in contents.sources.items()}
+        layouts = {
+            f"{name} {field.replace('_', ' ')}": getattr(contents.splits[name], field)
+            for name in held.splits.keys() & job.splits.keys()
+            for field in Layout.model_fields
+        }
+        return {
+            "dataset": contents.dataset,
+            **contents.parsed_recipe().definition(),
+            "sources": sources,
+            "seed": contents.seed,
+            "encoding": contents.encoding,
+            **dict(sorted(layouts.items())),
+        }
+
+    theirs, ours = facts(held), facts(job)
+    for key, value in theirs.items():
+        if value != ours.get(key):
+            return f"{key} is {value} there and {ours.get(key)} here"
+    return None
+
+
+def check_space(folder: Path, job: Job) -> None:
+    if job.encoding != "npy":
+        return  # what PNG will take is not known beforehand
+    pieces = (piece for split in job.splits for piece in job.pieces(split))
+    needed = sum(job.most_bytes(piece) for piece in pieces if not (folder / piece.file).exists())
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise SeqsymError(
+            f"The shards need {needed / 1e9:.2f} GB, and {folder} has {free / 1e9:.2f} GB free. "
+            "Lower --count, or choose another --out."
+        )

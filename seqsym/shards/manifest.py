@@ -1,0 +1,75 @@
+"""manifest.json: what a dataset's folder holds."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, PositiveInt
+
+from seqsym.generators.catalog import parse_recipe
+from seqsym.generators.recipe import Recipe
+from seqsym.records import Record
+from seqsym.sources.source import SourceInfo
+
+Encoding = Literal["npy", "png"]
+
+
+class Shard(BaseModel):
+    file: str = Field(pattern=r"^[a-z-]+-\d{6,}\.tar$")
+    count: PositiveInt
+    sha256: str
+
+
+class Layout(BaseModel):
+    """How much of a split is written, and how it is cut."""
+
+    count: PositiveInt
+    length: PositiveInt
+    shard_size: PositiveInt
+
+
+class WrittenSplit(Layout):
+    fingerprint: str
+    labels_fingerprint: str
+    shards: list[Shard]
+
+
+class Contents(Record):
+    """What is the same for every split in a folder."""
+
+    dataset: str
+    recipe: dict[str, Any]
+    sources: dict[str, SourceInfo]
+    sample: bool
+    """Whether any source is the embedded sample."""
+    seed: int
+    encoding: Encoding
+    frame_shape: tuple[int, int, int]
+
+    def parsed_recipe(self) -> Recipe:
+        return parse_recipe(self.recipe, f"the recipe in {self.FILE}")
+
+
+class Manifest(Contents):
+    FILE = "manifest.json"
+
+    splits: dict[str, WrittenSplit]
+
+    def shards(self) -> list[Shard]:
+        return [shard for split in self.splits.values() for shard in split.shards]
+
+    def shown_split(self) -> str:
+        """The split for a preview: `test` if it is there, else the longest."""
+        return max(self.splits, key=lambda name: (name == "test", self.splits[name].length))
+
+    def unlisted(self, folder: Path) -> list[str]:
+        """Tar files in the folder that a pattern such as train-*.tar would pick up wrongly."""
+        listed = {shard.file for shard in self.shards()}
+        return sorted(path.name for path in folder.glob("[!.]*.tar") if path.name not in listed)
+
+
+def shard_name(split: str, number: int) -> str:
+    return f"{split}-{number:06d}.tar"
+
+
+def sample_key(split: str, index: int) -> str:
+    return f"{split}-{index:09d}"
