@@ -63,10 +63,10 @@ def _combinations(settings: Mapping[str, Sequence[Any]]) -> list[Table]:
 
 def _check_keys(request: Request) -> None:
     options = {key for method in request.methods for key in method.options.model_fields}
-    known = options | set(Training.model_fields) | RECIPE_KEYS
+    known = options | set(Training.model_fields)
     for key in request.settings:
-        if _stem(key) not in known:
-            raise unknown("setting", key, sorted(known))
+        if key not in known and _stem(key) not in RECIPE_KEYS:
+            raise unknown("setting", key, sorted(known | RECIPE_KEYS))
 
 
 def _datasets(request: Request, settings: Mapping[str, Sequence[Any]]) -> Iterator[RunData]:

@@ -24,6 +24,8 @@ from seqsym.files import write_whole
 LOG = "log.jsonl"
 LOG_EVERY = 50
 CHECKPOINT_SECONDS = 30.0
+CHECKPOINT_PATIENCE = 50
+"""Training goes on for at least this many times as long as the last save took."""
 
 
 class Diverged(Exception):
@@ -90,8 +92,8 @@ def train(
             if saves:
                 began = time.monotonic()
                 save_checkpoint(folder, model, stepper.optimizer, state)
-                # A large model is saved less often, so that saving stays under 2 % of the time.
-                next_save = began + max(CHECKPOINT_SECONDS, 50 * (time.monotonic() - began))
+                took = time.monotonic() - began
+                next_save = began + max(CHECKPOINT_SECONDS, CHECKPOINT_PATIENCE * took)
                 if signals:
                     notice(f"Stopped at step {state.step:,}. The same command goes on from there.")
                     break

@@ -59,7 +59,8 @@ def as_floats(frames: Tensor) -> Tensor:
 
 def index_array(indices: Indices) -> Integers:
     array = np.asarray(indices.cpu() if isinstance(indices, Tensor) else list(indices))
-    if array.ndim != 1 or (array.size and (array.dtype.kind not in "iu" or array.min() < 0)):
+    whole = not array.size or (array.dtype.kind in "iu" and 0 <= array.min() <= array.max() < 2**63)
+    if array.ndim != 1 or not whole:
         raise SeqsymError("Indices must be a flat list of whole numbers from 0 up.")
     return array.astype(np.int64)
 

@@ -1,0 +1,46 @@
+"""What several test files use."""
+
+import json
+import struct
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+TINY_SCORING = " ".join(
+    f"--set counts.{split}={count}"
+    for split, count in {"test": 8, "val": 8, "long": 4, "train": 16}.items()
+)
+TINY_RUN = f"--tier quick --device cpu --set batch_size=4 {TINY_SCORING}"
+
+
+def idx_bytes(array):
+    return struct.pack(f">xxBB{array.ndim}I", 8, array.ndim, *array.shape) + array.tobytes()
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def contents(folder):
+    """Every visible file in a folder, by name."""
+    return {path.name: path.read_bytes() for path in Path(folder).glob("[!.]*") if path.is_file()}
+
+
+def only_run(folder="runs"):
+    (config,) = Path(folder).glob("*/config.json")
+    return config.parent
+
+
+def start(command):
+    """`seqsym COMMAND` as a process of its own, in a process group of its own."""
+    words = [sys.executable, "-m", "seqsym", *command.split()]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(words, stdout=pipe, stderr=pipe, text=True, start_new_session=True)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)

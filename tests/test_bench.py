@@ -1,0 +1,211 @@
+import hashlib
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import TINY_RUN, TINY_SCORING, only_run, read_json, start, wait_until
+from PIL import Image
+
+import seqsym
+from seqsym.baselines.presets import Training
+from seqsym.baselines.registry import find_method
+from seqsym.bench import train
+from seqsym.bench.data import RunData
+from seqsym.bench.plan import Request, plan
+from seqsym.bench.standard import data_departures, training_departures
+from seqsym.generators.catalog import load_recipe
+from seqsym.generators.data import Locations
+
+BENCH = f"bench --method msp {TINY_RUN} --steps 6"
+
+
+def outcome(folder):
+    run = only_run(folder)
+    log = [
+        json.loads(line) | {"seconds": 0} for line in (run / "log.jsonl").read_text().splitlines()
+    ]
+    return (
+        read_json(run / "result.json")["metrics"],
+        (run / "weights.safetensors").read_bytes(),
+        log,
+    )
+
+
+def test_a_run_leaves_a_table_a_picture_and_a_model(cli):
+    printed = cli(BENCH)
+    run = only_run()
+    result = read_json(run / "result.json")
+    assert printed.stderr.startswith("Tier: quick, as asked.")
+    header = {"format_version": 1, "protocol_version": 1, "dataset": "mnist-spin", "method": "msp"}
+    assert result.items() >= (header | {"tier": "quick", "seed": 1, "standard": False}).items()
+    assert "6 steps in place of 4,000" in printed.stdout
+    test, long = result["metrics"]["test"], result["metrics"]["long"]
+    assert (len(test["equivariance_error"]), len(long["prediction_error"])) == (8, 18)
+    for text in ("black", "copy-last", "mean-frame", f"{test['equivariance_error'][0]:.2f}"):
+        assert text in printed.stdout
+    assert cli("table runs").stdout in printed.stdout
+    assert Image.open(run / "figures/predictions.png").width > 1000
+    weights = (run / "weights.safetensors").read_bytes()
+    assert result["weights_sha256"] == hashlib.sha256(weights).hexdigest()
+
+    # The scores again, from the public calls alone.
+    model = seqsym.load(run)
+    frames = seqsym.dataset("mnist-spin", "test", source="sample").batch(range(8)).frames
+    frames = frames.permute(0, 1, 4, 2, 3) / 255
+    swapped = model.transition(frames[:, :2])[[1, 0, 3, 2, 5, 4, 7, 6]]
+    for predicted, reported in [
+        (model.predict(frames[:, :2], steps=8), test["prediction_error"]),
+        (model.rollout(frames[:, 1], swapped, steps=8), test["equivariance_error"]),
+        (frames[:, 1:2], result["baselines"]["copy-last"]["test"]["prediction_error"]),
+        (0, result["baselines"]["black"]["test"]["prediction_error"]),
+    ]:
+        errors = (predicted - frames[:, 2:]).square().sum((2, 3, 4)).mean(0)
+        assert errors.tolist() == pytest.approx(reported, rel=1e-3)
+
+
+def test_msp_learns(cli):
+    cli(BENCH, "--steps 250 --set batch_size=16 --set counts.test=64")
+    result = read_json(only_run() / "result.json")
+    mean_frame = result["baselines"]["mean-frame"]["test"]["prediction_error"][0]
+    assert result["metrics"]["test"]["equivariance_error"][0] < 0.8 * mean_frame
+
+
+def test_a_finished_run_is_skipped_and_force_repeats_it_exactly(cli):
+    cli(BENCH)
+    before, written = outcome("runs"), (only_run() / "result.json").stat().st_mtime_ns
+    assert "already done" in cli(BENCH).stderr
+    assert (only_run() / "result.json").stat().st_mtime_ns == written
+    assert cli(BENCH, "--dry-run").stdout.startswith("done")
+    assert "Trained in" in cli(BENCH, "--force").stderr
+    assert outcome("runs") == before
+
+
+def test_each_identity_has_a_folder_of_its_own(cli):
+    changes = [
+        "",
+        "--seeds 2",
+        "--steps 7",
+        "--set lr=0.1",
+        "--set m=32",
+        "--set hue=off",
+        "--digits 3",
+    ]
+    folders = {cli(BENCH, change, "--dry-run").stdout.split()[-1] for change in changes}
+    assert len(folders) == len(changes)
+    assert cli(BENCH, "--set m=64 --dry-run").stdout == cli(BENCH, "--dry-run").stdout
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("data", ["", "--data d"])
+def test_a_crashed_run_resumes_to_the_same_result(cli, monkeypatch, data):
+    cli("generate mnist-spin --source sample --count 10 --out d")
+    cli(BENCH, data, "--out unbroken")
+    step = train.Stepper.__call__
+
+    def crashing(self, frames, number):
+        if number == 4:
+            raise MemoryError
+        return step(self, frames, number)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(train, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(train, "CHECKPOINT_PATIENCE", 0)
+        patch.setattr(train.Stepper, "__call__", crashing)
+        with pytest.raises(MemoryError):
+            cli(BENCH, data)
+    assert "Resuming at step 4" in cli(BENCH, data).stderr
+    assert outcome("runs") == outcome("unbroken")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends signals")
+@pytest.mark.parametrize(
+    "number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
+)
+def test_a_stopped_run_checkpoints_and_resumes_to_the_same_result(cli, number):
+    command = f"{BENCH} --steps 110 --set batch_size=2"
+    process = start(command)
+    wait_until(lambda: any(Path().glob("runs/*/log.jsonl")))
+    process.send_signal(number)
+    errors = process.communicate(timeout=60)[1]
+    assert process.returncode != 0
+    assert "Stopped at step" in errors
+    assert "Traceback" not in errors
+    assert "Resuming" in cli(command).stderr
+    cli(command, "--out unbroken")
+    assert outcome("runs") == outcome("unbroken")
+
+
+def test_a_diverged_run_stops_early_and_is_recorded(cli):
+    assert "Diverged" in cli.refuses(BENCH, "--steps 100000 --set lr=1e30 --set schedule=constant")
+    result = read_json(only_run() / "result.json")
+    assert (result["status"], result["metrics"]) == ("diverged", {})
+    assert "diverged on seed 1" in cli("table runs").stdout
+
+
+def test_a_search_names_the_best_on_val(cli):
+    printed = cli(BENCH, "--set lr=1e-9,3e-3 --set warmup=1").stdout
+    assert "Best on val of mnist-spin: msp (lr=0.003)" in printed
+
+
+def test_shards_are_each_seen_once_an_epoch_in_an_order_set_by_the_seed(cli):
+    cli("generate mnist --source sample --count 10 --shard-size 4 --out d")
+    data = RunData(load_recipe("mnist"), Locations(), Path("d"))
+
+    def stream(seed):
+        batches = data.batches(seed, 4, range(5), torch.device("cpu"))
+        return torch.cat(list(batches)).double().sum((1, 2, 3, 4)).tolist()
+
+    first = stream(1)
+    assert len(set(first)) == 10
+    assert sorted(first[:10]) == sorted(first[10:])
+    assert first[:10] != first[10:]
+    assert stream(1) == first != stream(2)
+
+
+def test_the_stream_is_the_train_split_at_the_runs_seed():
+    data = RunData(load_recipe("mnist"), Locations("sample"))
+    streamed = torch.cat(list(data.batches(7, 3, range(2, 22), torch.device("cpu"))))
+    frames = seqsym.dataset("mnist", seed=7, source="sample").batch(range(6, 66)).frames
+    assert torch.equal(streamed, frames.permute(0, 1, 4, 2, 3) / 255)
+
+
+def test_the_papers_schedule():
+    training = Training(steps=50_000, batch_size=32, lr=3e-4, schedule="drop")
+    rates = [training.lr * training.rate(step) for step in (0, 39_999, 40_000, 49_999)]
+    assert rates == pytest.approx([3e-4, 3e-4, 1e-4, 1e-4])
+
+
+def test_the_paper_tier_trains(cli, shared):
+    command = f"bench --method msp --tier paper --device cpu --steps 2 --seeds 1 {TINY_SCORING}"
+    cli(command, "--set paper.width=0.5 --set batch_size=2 --source", shared("data/mnist"))
+    config = read_json(only_run() / "config.json")
+    assert (config["dataset"], config["options"]) == (
+        "mnist",
+        {"network": "resnet", "a": 16, "m": 256},
+    )
+    assert (config["training"]["lr"], config["training"]["clip"]) == (3e-4, 0)
+
+
+@pytest.mark.parametrize(
+    ("tier", "source", "settings", "seed", "reason"),
+    [
+        ("quick", None, {"lr": 0.01, "m": 8}, 9, None),
+        ("paper", "real", {"paper.width": 1}, 3, None),
+        ("paper", "real", {}, 4, "seeds 1, 2 and 3"),
+        ("paper", "sample", {}, 1, "sample-digits is not the published source"),
+        ("quick", "real", {}, 1, "mnist is not the embedded sample"),
+        ("quick", None, {"quick.steps": 9}, 1, "9 steps in place of 4,000"),
+        ("quick", None, {"batch_size": 64}, 1, "over the budget"),
+        ("quick", None, {"hue": "off"}, 1, "the recipe has other hue"),
+        ("quick", None, {"counts.test": 8}, 1, "another size of test"),
+    ],
+)
+def test_what_makes_a_run_standard(shared, tier, source, settings, seed, reason):
+    locations = Locations(shared("data/mnist") if source == "real" else source)
+    sweep = {key: [value] for key, value in settings.items()}
+    (run,) = plan(Request([find_method("msp")], tier, (), [seed], sweep, locations))
+    reasons = data_departures(run.config, run.data) + training_departures(run.config, run.data)
+    assert [reason in text for text in reasons] == [True] * bool(reason)

@@ -1,0 +1,27 @@
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seqsym.sources.resize import area, bilinear
+
+
+def noise(seed, *shape):
+    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+
+
+@given(st.integers(0, 99), st.integers(1, 28))
+def test_bilinear_is_the_rounded_float_result(seed, size):
+    images = noise(seed, 3, 28, 28)
+    exact = torch.nn.functional.interpolate(
+        torch.tensor(images)[None].double(), size, mode="bilinear"
+    )
+    assert np.abs(bilinear(images, size) - exact[0].numpy()).max() <= 0.5 + 1e-9
+
+
+@given(st.integers(0, 99), st.integers(1, 45), st.integers(1, 12))
+def test_area_is_the_rounded_mean_of_what_each_pixel_covers(seed, old, size):
+    image = noise(seed, old, old, 3)
+    fine = image.repeat(size, 0).repeat(size, 1)
+    exact = fine.reshape(size, old, size, old, 3).mean((1, 3))
+    assert np.abs(area(image, size) - exact).max() <= 0.5 + 1e-9

@@ -1,0 +1,234 @@
+import hashlib
+import json
+import os
+import re
+import shutil
+import signal
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import webdataset
+from helpers import contents, read_json, start, wait_until
+from PIL import Image
+
+import seqsym
+from seqsym.files import exclusive
+from seqsym.shards import job, write
+from seqsym.shards.read import StoredSplit
+from seqsym.shards.verify import read_manifest
+
+GENERATE = "generate mnist-bg --source sample --count 10 --shard-size 4"
+
+
+@pytest.fixture
+def folder(cli):
+    cli(GENERATE, "--out d")
+    return Path("d")
+
+
+def fingerprints(folder):
+    splits = read_json(f"{folder}/manifest.json")["splits"]
+    return {name: split["fingerprint"] for name, split in splits.items()}
+
+
+def flip_a_byte(path):
+    content = bytearray(path.read_bytes())
+    content[5000] ^= 1
+    path.write_bytes(content)
+
+
+def test_stock_webdataset_reads_what_the_generator_gives(folder):
+    shards = webdataset.WebDataset("d/test-{000000..000002}.tar", shardshuffle=False).decode()
+    samples, batch = (
+        list(shards),
+        seqsym.dataset("mnist-bg", "test", source="sample").batch(range(10)),
+    )
+    assert [sample["__key__"] for sample in samples] == [f"test-{n:09d}" for n in range(10)]
+    assert np.array_equal([sample["npy"] for sample in samples], batch.frames)
+    assert [sample["json"] for sample in samples] == batch.labels()
+
+
+def test_the_folder_and_its_manifest(folder):
+    shards = [f"{split}-00000{n}.tar" for split in ("train", "test", "long") for n in range(3)]
+    assert set(contents(folder)) == {"manifest.json", "README.md", "preview.png", *shards}
+    manifest = read_json(folder / "manifest.json")
+    assert (manifest["format_version"], manifest["recipe"]["digits"]) == (1, list(range(10)))
+    sha256 = hashlib.sha256((folder / "long-000002.tar").read_bytes()).hexdigest()
+    assert manifest["splits"]["long"]["shards"][2] == {
+        "file": shards[-1],
+        "count": 2,
+        "sha256": sha256,
+    }
+
+
+def test_shard_bytes_are_pinned(cli):
+    cli("generate mnist --source sample --split train --count 4 --out d")
+    assert (
+        hashlib.sha256(Path("d/train-000000.tar").read_bytes()).hexdigest()
+        == "33a3e2a9b25bba4a92d21d60cd094e6f35f9829f7def9c13783302a45f351f5a"
+    )
+
+
+@pytest.mark.parametrize(("encoding", "shape"), [("npy", "(3, 32, 32, 3)"), ("png", "(32, 96, 3)")])
+def test_the_cards_example_runs(cli, encoding, shape, monkeypatch, capsys):
+    cli(GENERATE, f"--encoding {encoding} --out d")
+    monkeypatch.chdir("d")
+    card = Path("README.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python(.*?)```", card, re.DOTALL)[1], {})
+    assert capsys.readouterr().out.startswith(shape)
+    assert "LeCun" in card
+    assert "embedded sample" in card
+
+
+def test_workers_write_the_same_bytes(cli, folder):
+    cli(GENERATE, "--workers 2 --out other")
+    assert contents("other") == contents(folder)
+
+
+def test_fingerprints_do_not_depend_on_shard_size_or_encoding(cli, folder):
+    other = Path("é [1] {a,b}.x")
+    cli(GENERATE, "--shard-size 7 --encoding png --out", other)
+    assert fingerprints(other) == fingerprints(folder)
+    cli("verify", other.rename("moved"))
+    stored = StoredSplit(Path("moved"), read_manifest(Path("moved")), "long").batch([9, 0, 7])
+    fresh = seqsym.dataset("mnist-bg", "long", source="sample").batch([9, 0, 7])
+    assert torch.equal(stored.frames, fresh.frames)
+    assert stored.labels() == fresh.labels()
+
+
+@pytest.mark.parametrize(
+    "harm", [flip_a_byte, Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:40_960])]
+)
+def test_damage_is_named_never_read_and_mended(cli, folder, harm):
+    before = contents(folder)
+    harm(folder / "train-000001.tar")
+    result = cli.invoke("verify d")
+    assert result.exit_code == 1
+    assert "FAIL  train-000001.tar is" in result.stdout
+    assert "train-000001.tar" in cli.refuses("bench --method msp --tier quick --data d")
+
+    untouched = (folder / "train-000000.tar").stat().st_ino
+    cli(GENERATE, "--out d")
+    assert contents(folder) == before
+    assert (folder / "train-000000.tar").stat().st_ino == untouched
+
+
+def test_verify_names_an_extra_shard_and_a_wrong_fingerprint(cli, folder):
+    shutil.copy(folder / "test-000000.tar", folder / "test-000003.tar")
+    manifest = read_json(folder / "manifest.json")
+    manifest["splits"]["long"]["fingerprint"] = "0" * 64
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    failures = [line for line in cli.invoke("verify d").stdout.splitlines() if "FAIL" in line]
+    assert "test-000003.tar is not in the manifest" in failures[0]
+    assert "long: the frames and labels do not have" in failures[1]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("--seed 1", "seed is 0 there and 1 here"),
+        ("--count 11", "count is 10 there and 11 here"),
+        ("--length 4", "length is"),
+        ("--encoding png", "encoding is npy"),
+        ("--digits 4", "dataset is mnist-bg there"),
+        ("--set hue=off", "hue is"),
+    ],
+)
+def test_another_dataset_is_never_overwritten(cli, folder, change, cause):
+    before = contents(folder)
+    assert cause in cli.refuses(GENERATE, change, "--out d")
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize("name", ["thesis.tex", "README.md", "train-000000.tar", "manifest.json"])
+def test_other_files_are_never_overwritten(cli, name):
+    Path("mine").mkdir()
+    Path("mine", name).write_text("{}")
+    assert "mine" in cli.refuses(GENERATE, "--out mine")
+    assert {path.name: path.read_text() for path in Path("mine").iterdir()} == {name: "{}"}
+
+
+def test_a_split_can_be_added_and_an_edited_card_is_kept(cli, folder):
+    cli(GENERATE, "--split val --out d")
+    cli(GENERATE, "--split val --split long --split test --split train --out at-once")
+    assert contents(folder) == contents("at-once")
+    (folder / "README.md").write_text("My notes")
+    cli(GENERATE, "--split probe-test --out d")
+    assert (folder / "README.md").read_text() == "My notes"
+
+
+def test_a_full_disk_leaves_whole_shards_and_the_same_command_finishes(cli, folder, monkeypatch):
+    def failing(descriptor, calls=iter(range(6))):  # noqa: B008
+        if next(calls, None) is None:
+            raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", failing)
+        assert "No space left" in cli.refuses(GENERATE, "--out full")
+    assert contents("full").items() < contents(folder).items()
+    assert "unfinished" in cli.refuses("verify full")
+    assert "also writes long, test" in cli.refuses(GENERATE, "--split train --out full")
+
+    written = []
+    original = write.write_shard
+    monkeypatch.setattr(write, "write_shard", lambda *a: written.append(a[0].name) or original(*a))
+    cli(GENERATE, "--out full")
+    assert contents("full") == contents(folder)
+    assert written[0] == "train-000002.tar"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="uses process groups")
+@pytest.mark.parametrize(
+    "number", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
+)
+def test_a_killed_job_leaves_no_worker_and_is_finished_by_the_same_command(cli, number):
+    command = "generate mnist --source sample --split train --count 1500 --shard-size 10"
+    process = start(f"{command} --workers 2 --out killed")
+    wait_until(Path("killed/train-000003.tar").exists)
+    process.send_signal(number)
+    # The pipes close only when the workers, which hold them too, have ended.
+    assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert not Path("killed/manifest.json").exists()
+    cli(command, "--out killed")
+    cli(command, "--out unbroken")
+    assert contents("killed") == contents("unbroken")
+    assert {path.name for path in Path("killed").glob(".*")} <= {".lock"}
+
+
+def test_two_jobs_never_share_a_folder(cli):
+    with exclusive(Path("d")):
+        assert "Another seqsym process" in cli.refuses(GENERATE, "--out d")
+
+
+def test_too_little_disk_is_reported_before_the_work(cli, monkeypatch):
+    usage = shutil.disk_usage(".")._replace(free=10**8)
+    monkeypatch.setattr(job.shutil, "disk_usage", lambda _: usage)
+    assert "0.10 GB free" in cli.refuses("generate mnist --source sample --out d")
+    assert contents("d") == {}
+
+
+def test_memory_does_not_grow_with_the_count(cli):
+    command = "generate mnist --source sample --split train --shard-size 100"
+
+    def peak(count):
+        tracemalloc.start()
+        cli(command, f"--count {count} --out {count}")
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    peak(1)  # imports and caches
+    assert peak(2000) < peak(200) + 200_000
+
+
+def test_previews(cli, folder):
+    cli("preview d --out stored.png")
+    cli("preview mnist-bg --source sample --out fresh.png")
+    assert Path("stored.png").read_bytes() == Path("fresh.png").read_bytes()
+    frames = seqsym.dataset("mnist-bg", "test", source="sample")[0].frames
+    assert np.array_equal(np.asarray(Image.open("fresh.png"))[:96:3, 97:193:3], frames[1])
+    cli("preview mnist --source sample --length 7 --out moving.gif")
+    assert Image.open("moving.gif").n_frames == 7
