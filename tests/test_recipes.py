@@ -23,7 +23,7 @@ def test_built_in_recipes_follow_the_protocol(name, frames, lengths, paper):
     assert (recipe.context, recipe.predicted) == frames
     assert (recipe.lengths.test, recipe.lengths.long) == lengths
     assert (recipe.paper.steps, recipe.paper.width, recipe.paper.blocks) == paper
-    assert list(dict(recipe.counts).values())[1:] == [4096, 1024, 1024, 20_000, 5000]
+    assert list(dict(recipe.counts).values())[1:] == [4096, 1024, 1024, 20_000, 5000, 3200]
 
 
 def test_a_recipe_changed_into_another_takes_its_name_and_schedule():

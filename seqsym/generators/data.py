@@ -63,6 +63,11 @@ class Data(ABC):
     @abstractmethod
     def generator(self, split: Split, seed: int, length: int, count: int) -> Generator: ...
 
+    def for_blocks(self) -> Generator:
+        """The sequences whose transitions are block-diagonalised: long ones, of training objects."""
+        split = Split("blocks", "train", length_like="test")
+        return self.generator(split, 0, self.recipe.length(split), self.recipe.counts.blocks)
+
     @property
     def from_sample(self) -> bool:
         return any(source.is_sample for source in self.sources.values())

@@ -1,7 +1,7 @@
 """The MNIST family: a digit that turns, changes colour and moves, perhaps over a photo."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -44,6 +44,16 @@ class MnistData(Data):
 
     def generator(self, split: Split, seed: int, length: int, count: int) -> "MnistGenerator":
         return MnistGenerator(self, split, seed, length, count)
+
+    def for_blocks(self) -> Generator:
+        """As in the paper, these turn no faster than mnist-accel does."""
+        slowed = {}
+        for name, limit in (("angle", 0.2 * math.pi), ("hue", 0.1)):
+            rotation = getattr(self.recipe, name)
+            scale = limit / max(limit, *map(abs, rotation.velocity))
+            velocity = tuple(bound * scale for bound in rotation.velocity)
+            slowed[name] = rotation.model_copy(update={"velocity": velocity})
+        return Data.for_blocks(replace(self, recipe=self.recipe.model_copy(update=slowed)))
 
 
 class MnistGenerator(Generator):

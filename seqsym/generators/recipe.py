@@ -61,6 +61,8 @@ class Counts(Settings, alias_generator=lambda name: name.replace("_", "-"), popu
     long: Count = 1024
     probe_train: Count = 20_000
     probe_test: Count = 5000
+    blocks: Count = 3200
+    """The transitions that block diagonalisation is fitted to."""
 
 
 class QuickTier(Settings):
@@ -76,6 +78,8 @@ class PaperTier(Settings):
 class Recipe(Settings):
     HAS_SAMPLE: ClassVar[bool] = False
     """Whether the quick tier uses the embedded sample in place of the published sources."""
+    TRAINS_ON_SHARDS: ClassVar[bool] = False
+    """Whether rendering is too slow to stream, so that the standard `train` is finite and stored."""
 
     name: str = Field(pattern=r"^\w[\w .+-]*$")
     family: str

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
@@ -116,6 +117,31 @@ class Factors:
         start, velocity, acceleration = (getattr(self, kind)[name][:, None] for kind in MOTION)
         return start + velocity * t + acceleration // 2 * t**2
 
+    def rows(self, chosen: Any) -> "Factors":
+        """The sequences at a slice, a mask or some row numbers."""
+        motion = ({k: v[chosen] for k, v in getattr(self, kind).items()} for kind in MOTION)
+        return Factors(self.object[chosen], self.label[chosen], *motion)
+
+    def moving(self, velocity: Mapping[str, Integers]) -> "Factors":
+        """The same objects and starts at a constant velocity, which is zero where none is given."""
+        still = {name: np.zeros_like(steps) for name, steps in self.velocity.items()}
+        return replace(self, velocity=still | dict(velocity), acceleration=still)
+
+
+class Related(NamedTuple):
+    """Sequences that the group laws relate. Each row is one object, with its own g and h."""
+
+    g: Factors
+    h: Factors
+    product: Factors
+    """Moves by g·h: first h, then g."""
+    inverse: Factors
+    """Moves by g⁻¹."""
+    later: Factors
+    """Moves by g, from another place on the object's orbit."""
+    stranger: Factors
+    """Another object that moves by g."""
+
 
 class Generator(Sequences):
     """Sequences made in two steps: draw the factors, then render them.
@@ -135,6 +161,28 @@ class Generator(Sequences):
     @abstractmethod
     def render(self, factors: Factors, device: Device = "cpu") -> Tensor:
         """uint8, B × T × H × W × C."""
+
+    def can_render(self, factors: Factors) -> NDArray[np.bool_]:
+        """Which sequences stay among the states that have a picture."""
+        return np.ones(len(factors.object), bool)
+
+    def related(self, count: int) -> Related:
+        """Up to `count` rows, for motions that add. The product is no faster than a drawn motion."""
+        first, second, third = (self.draw(np.arange(n, 600 * count, 3)) for n in range(3))
+        g, h = first.velocity, second.velocity
+        product = {name: g[name] + h[name] for name in g}
+        elsewhere = first.start | {name: second.start[name] for name in g if g[name].any()}
+        related = Related(
+            g=first.moving(g),
+            h=first.moving(h),
+            product=first.moving(product),
+            inverse=first.moving({name: -steps for name, steps in g.items()}),
+            later=replace(first, start=elsewhere).moving(g),
+            stranger=third.moving(g),
+        )
+        in_range = [np.abs(product[name]) <= np.abs(g[name]).max() for name in g]
+        usable = np.flatnonzero(np.all([*in_range, *map(self.can_render, related)], axis=0))
+        return Related(*(factors.rows(usable[:count]) for factors in related))
 
     def draws(self, indices: Integers) -> tuple[Draws, Draws]:
         """Random numbers for what is a sequence's own, and for the motion that a pair shares."""
