@@ -14,7 +14,6 @@ from seqsym.generators.fingerprint import fingerprint
 from seqsym.generators.recipe import SPLITS
 from seqsym.sources import backgrounds
 
-
 QUICK = ["val", "probe-test"]  # between them, they take every branch of the draw
 OTHERS = pytest.param([name for name in SPLITS if name not in QUICK], marks=pytest.mark.slow)
 

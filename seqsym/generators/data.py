@@ -64,7 +64,7 @@ class Data(ABC):
     def generator(self, split: Split, seed: int, length: int, count: int) -> Generator: ...
 
     def for_blocks(self) -> Generator:
-        """The sequences whose transitions are block-diagonalised: long ones, of training objects."""
+        """The sequences whose transitions are block-diagonalised: long, of training objects."""
         split = Split("blocks", "train", length_like="test")
         return self.generator(split, 0, self.recipe.length(split), self.recipe.counts.blocks)
 

@@ -79,7 +79,7 @@ class Recipe(Settings):
     HAS_SAMPLE: ClassVar[bool] = False
     """Whether the quick tier uses the embedded sample in place of the published sources."""
     TRAINS_ON_SHARDS: ClassVar[bool] = False
-    """Whether rendering is too slow to stream, so that the standard `train` is finite and stored."""
+    """Whether rendering is too slow to stream, so the standard `train` is finite and stored."""
 
     name: str = Field(pattern=r"^\w[\w .+-]*$")
     family: str

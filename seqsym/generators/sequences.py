@@ -167,7 +167,7 @@ class Generator(Sequences):
         return np.ones(len(factors.object), bool)
 
     def related(self, count: int) -> Related:
-        """Up to `count` rows, for motions that add. The product is no faster than a drawn motion."""
+        """Up to `count` rows, for motions that add. No product is faster than a drawn motion."""
         first, second, third = (self.draw(np.arange(n, 600 * count, 3)) for n in range(3))
         g, h = first.velocity, second.velocity
         product = {name: g[name] + h[name] for name in g}
