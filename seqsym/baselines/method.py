@@ -22,6 +22,12 @@ class Task:
     blocks: int = 3
     """The paper's number of residual blocks for them."""
 
+    def unless_two_plus_one(self) -> str | None:
+        """The objection of a method that is defined for no other lengths."""
+        if (self.context, self.predicted) == (2, 1):
+            return None
+        return f"it is defined only for 2 + 1 frames, not {self.context} + {self.predicted}"
+
 
 class Method(nn.Module):
     """A learner. Frames are floats in 0…1, B × T × C × H × W.

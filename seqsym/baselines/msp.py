@@ -1,9 +1,14 @@
-"""Meta-sequential prediction (Miyato, Koyama and Fukumizu, 2022)."""
+"""Meta-sequential prediction (Miyato, Koyama and Fukumizu, 2022), and its variants."""
+
+from typing import Any
 
 import torch
+from pydantic import PositiveInt
 from torch import Tensor
 
-from seqsym.baselines.predictor import Predictor
+from seqsym.baselines.method import Task, frame_error
+from seqsym.baselines.predictor import MatrixPredictor
+from seqsym.errors import SeqsymError
 
 RIDGE = 1e-12
 
@@ -22,21 +27,16 @@ def least_squares(series: Tensor) -> Tensor:
     return solution.mT.to(torch.promote_types(series.dtype, torch.float32))
 
 
-class MSP(Predictor):
+class MSP(MatrixPredictor):
     """Meta-sequential prediction: the transition is solved for, by least squares.
 
     Encode the context, solve for the M that links its latents, apply powers of M, decode.
     """
 
+    any_context = True
+
     def fit(self, latents: Tensor) -> Tensor:
         return least_squares(latents)
-
-    def advance(self, latent: Tensor, moves: Tensor, steps: int) -> Tensor:
-        path = []
-        for _ in range(steps):
-            latent = moves @ latent
-            path.append(latent)
-        return torch.stack(path, dim=1)
 
     def future(self, context: Tensor, latents: Tensor, steps: int) -> Tensor:
         return self.advance(latents[:, -1], self.fit(latents), steps)
@@ -44,5 +44,68 @@ class MSP(Predictor):
     def transition(self, context: Tensor) -> Tensor:
         return self.fit(self.encode(context))
 
-    def rollout(self, frame: Tensor, moves: Tensor, steps: int = 1) -> Tensor:
-        return self.decode(self.advance(self.encode(frame), moves, steps))
+
+class BlockMSP(MSP):
+    """MSP with the transition held to diagonal blocks, each solved for apart."""
+
+    def __init__(self, task: Task, groups: PositiveInt = 8, **options: Any) -> None:
+        super().__init__(task, **options)
+        if self.a % groups:
+            raise SeqsymError(f"a = {self.a} rows do not make {groups} equal groups. Set `groups`.")
+        self.groups = groups
+
+    def fit(self, latents: Tensor) -> Tensor:
+        blocks = least_squares(latents.unflatten(-2, (self.groups, -1)).transpose(1, 2))
+        spread = torch.diag_embed(blocks.movedim(1, -1), dim1=1, dim2=3)  # B, group, row, group, col
+        return spread.reshape(-1, self.a, self.a)
+
+
+class ReconstructionMSP(MSP):
+    """MSP trained to reconstruct the frames that it fits its transition to, and not to predict."""
+
+    @staticmethod
+    def unsuitable(task: Task) -> str | None:
+        return task.unless_two_plus_one()
+
+    def _rolled_from_first(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        latents = self.encode(frames)
+        return latents[:, :1], self.advance(latents[:, 0], self.fit(latents), frames.shape[1] - 1)
+
+    def loss(self, frames: Tensor) -> Tensor:
+        _, rolled = self._rolled_from_first(frames)
+        return frame_error(self.decode(rolled), frames[:, 1:]).mean()
+
+    def warmup_loss(self, frames: Tensor) -> Tensor:
+        latents = torch.cat(self._rolled_from_first(frames), dim=1)
+        return frame_error(self.decode(latents), frames).mean()
+
+
+class SecondOrderMSP(MSP):
+    """MSP for accelerating motion: a second matrix A takes each step's M to the next.
+
+    Its transition is B × 2 × a × a: the last M of the context, and A.
+    """
+
+    any_context = False
+
+    @staticmethod
+    def unsuitable(task: Task) -> str | None:
+        if task.context < 4:
+            return f"it needs four context frames or more, and there are {task.context}"
+        return None
+
+    def fit(self, latents: Tensor) -> Tensor:
+        # As in the authors' code, the first pair is left out.
+        velocities = least_squares(torch.stack([latents[:, 1:-1], latents[:, 2:]], dim=2))
+        return torch.stack([velocities[:, -1], least_squares(velocities)], dim=1)
+
+    def advance(self, latent: Tensor, moves: Tensor, steps: int) -> Tensor:
+        (velocity, acceleration), path = moves.unbind(1), []
+        for _ in range(steps):
+            velocity = acceleration @ velocity
+            latent = velocity @ latent
+            path.append(latent)
+        return torch.stack(path, dim=1)
+
+    def matrix(self, moves: Tensor) -> Tensor:
+        return moves[:, 0]

@@ -38,9 +38,9 @@ class Autoencoder(Method):
     ) -> None:
         super().__init__(task)
         self.a, self.m = a, m
-        nets = networks(network, task)
-        self.encoder = Encoder(nets, task.channels, a * m)
-        self.decoder = nets.decoder(a * m, task.channels)
+        self.nets = networks(network, task)
+        self.encoder = Encoder(self.nets, task.channels, a * m)
+        self.decoder = self.nets.decoder(a * m, task.channels)
 
     def encode(self, frames: Tensor) -> Tensor:
         """… × C × H × W -> … × a × m."""

@@ -1,4 +1,4 @@
-"""The training loss of every method that predicts frames through latents."""
+"""What the methods that predict frames through latents have in common."""
 
 from abc import ABC, abstractmethod
 
@@ -27,3 +27,17 @@ class Predictor(Autoencoder, ABC):
         latents = self.encode(context)
         future = self.future(context, latents, frames.shape[1] - self.task.context)
         return frame_error(self.decode(torch.cat([latents, future], dim=1)), frames).mean()
+
+
+class MatrixPredictor(Predictor, ABC):
+    """A predictor whose transition is a matrix M, with H_next = M @ H."""
+
+    def advance(self, latent: Tensor, moves: Tensor, steps: int) -> Tensor:
+        path = []
+        for _ in range(steps):
+            latent = moves @ latent
+            path.append(latent)
+        return torch.stack(path, dim=1)
+
+    def rollout(self, frame: Tensor, moves: Tensor, steps: int = 1) -> Tensor:
+        return self.decode(self.advance(self.encode(frame), moves, steps))

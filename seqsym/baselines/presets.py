@@ -27,8 +27,16 @@ class Training(Settings):
     """The largest gradient norm; 0 for no limit."""
     warmup: float = Field(0, ge=0, le=1)
     """The share of the steps, at the start, that use the method's `warmup_loss`."""
-    select: Literal["equivariance_error", "prediction_error"] = "equivariance_error"
+    select: Literal["equivariance_error", "prediction_error", "transition_probe"] = (
+        "equivariance_error"
+    )
     """The score on `val` that names the best of a search."""
+    precision: Literal["tf32", "float32", "bfloat16"] = "tf32"
+    """Of training. TF32 is float32 on a CPU."""
+    deterministic: bool = False
+    """Whether a GPU keeps to kernels that give the same result every time."""
+    compile: Literal["auto", True, False] = "auto"
+    """Whether the step goes through `torch.compile`; "auto" is yes on a GPU."""
 
     def rate(self, step: int) -> float:
         """The learning rate at a step, counted from 0, as a share of `lr`."""
@@ -40,7 +48,7 @@ class Training(Settings):
 
 
 def load_preset(method: MethodSpec, tier: Tier) -> Table:
-    return _read(method.name, tier)
+    return _read(method.preset, tier)
 
 
 def _read(name: str, tier: Tier) -> Table:

@@ -1,0 +1,79 @@
+"""The contrastive methods. They decode nothing, so only the probes score them."""
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from seqsym.baselines.method import Method, Task
+from seqsym.baselines.networks import Encoder, Network, networks
+from seqsym.baselines.sequence_net import SequenceNet
+
+
+def contrastive_loss(views: Tensor, temperature: float) -> Tensor:
+    """Of B × V × D views. Each must pick out the next view of its row, cyclically, from all."""
+    # At a temperature of 0.01, the rounding of bfloat16 would be as large as the differences.
+    with torch.autocast(views.device.type, enabled=False):
+        precise = views.to(torch.promote_types(views.dtype, torch.float32))
+        directions = F.normalize(precise, dim=-1).flatten(0, 1)
+        logits = directions @ directions.T / temperature
+    places = torch.arange(len(logits), device=views.device)
+    positives = places.view(views.shape[:2]).roll(-1, dims=1).flatten()
+    return F.cross_entropy(logits.masked_fill(places[:, None] == places, -torch.inf), positives)
+
+
+class SimCLR(Method):
+    """SimCLR, with the frames of a sequence as its views."""
+
+    def __init__(
+        self,
+        task: Task,
+        network: Network = "resnet",
+        hidden: PositiveInt = 512,
+        projection: PositiveInt = 512,
+        temperature: PositiveFloat = 0.01,
+    ) -> None:
+        super().__init__(task)
+        nets = networks(network, task)
+        self.temperature = temperature
+        self.convs = nets.features(task.channels)
+        self.head = nn.Sequential(
+            nn.Linear(nets.feature_count, hidden), nn.ReLU(), nn.Linear(hidden, projection)
+        )
+
+    def features(self, frame: Tensor) -> Tensor:
+        return self.convs(frame)
+
+    def loss(self, frames: Tensor) -> Tensor:
+        views = self.head(self.convs(frames.flatten(0, 1))).unflatten(0, frames.shape[:2])
+        return contrastive_loss(views, self.temperature)
+
+
+class CPC(Method):
+    """Contrastive predictive coding: a predicted latent must pick out the true one."""
+
+    def __init__(
+        self,
+        task: Task,
+        network: Network = "resnet",
+        a: PositiveInt = 512,
+        m: PositiveInt = 1,
+        temperature: PositiveFloat = 0.01,
+    ) -> None:
+        super().__init__(task)
+        self.a, self.m, self.temperature = a, m, temperature
+        self.encoder = Encoder(networks(network, task), task.channels, a * m)
+        self.sequence_net = SequenceNet(task.context, a)
+
+    @staticmethod
+    def unsuitable(task: Task) -> str | None:
+        return task.unless_two_plus_one()
+
+    def features(self, frame: Tensor) -> Tensor:
+        return self.encoder(frame)
+
+    def loss(self, frames: Tensor) -> Tensor:
+        latents = self.encoder(frames[:, : self.task.context + 1])
+        latents = latents.unflatten(-1, (self.m, self.a)).mT
+        views = torch.stack([self.sequence_net(latents[:, :-1]), latents[:, -1]], dim=1)
+        return contrastive_loss(views.flatten(2), self.temperature)
