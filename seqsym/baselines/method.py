@@ -69,3 +69,9 @@ def predict(model: Any, context: Tensor, steps: int) -> Tensor:
 def frame_error(predicted: Tensor, truth: Tensor) -> Tensor:
     """The benchmark's error: squared, and summed over each frame's channels and pixels."""
     return (predicted - truth).square().sum((-3, -2, -1))
+
+
+def as_matrices(model: Any, moves: Tensor) -> Tensor | None:
+    """The B × a × a matrices M in a model's transitions, if they have any."""
+    matrices = model.matrix(moves) if can(model, "matrix") else moves
+    return matrices if matrices.ndim == 3 and matrices.shape[1] == matrices.shape[2] else None

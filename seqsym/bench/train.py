@@ -13,13 +13,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqsym.baselines.method import can
+from seqsym.baselines.method import as_matrices, can
 from seqsym.baselines.presets import Training
 from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint
 from seqsym.bench.config import Config
 from seqsym.bench.data import RunData
 from seqsym.console import Bar, duration, notice, progress
 from seqsym.files import write_whole
+from seqsym.scores.matrices import orthogonality
+from seqsym.scores.subject import scoring
 
 LOG = "log.jsonl"
 LOG_EVERY = 50
@@ -38,9 +40,12 @@ class Stepper:
 
     def __init__(self, model: Any, training: Training) -> None:
         self.model, self.training = model, training
-        self.optimizer = torch.optim.Adam(
-            model.parameters(), training.lr, betas=(0.9, training.beta2), fused=True
-        )
+        if can(model, "optimizer"):
+            self.optimizer = model.optimizer(training.lr)
+        else:
+            fused = not any(parameter.is_complex() for parameter in model.parameters())
+            betas = (0.9, training.beta2)
+            self.optimizer = torch.optim.Adam(model.parameters(), training.lr, betas, fused=fused)
         self.peaks = [group["lr"] for group in self.optimizer.param_groups]
 
     def __call__(self, frames: Tensor, step: int) -> Tensor:
@@ -88,7 +93,7 @@ def train(
                 if not math.isfinite(sum(state.losses)) or (saves and not _finite(model)):
                     raise Diverged(state)
             if logs:
-                _log(state, stepper, folder, bar)
+                _log(state, stepper, frames[:, : config.task.context], folder, bar)
             if saves:
                 began = time.monotonic()
                 save_checkpoint(folder, model, stepper.optimizer, state)
@@ -104,10 +109,22 @@ def _finite(model: Any) -> bool:
     return all(parameter.isfinite().all() for parameter in model.parameters())
 
 
-def _log(state: Progress, stepper: Stepper, folder: Path, bar: Bar) -> None:
+def _watched(model: Any, context: Tensor) -> dict[str, float]:
+    """What the log follows besides the loss, on one training batch."""
+    if not can(model, "transition"):
+        return {}
+    with scoring(model):
+        matrices = as_matrices(model, model.transition(context))
+    if matrices is None or not matrices.isfinite().all():
+        return {}
+    return {"orthogonality": orthogonality(matrices)}
+
+
+def _log(state: Progress, stepper: Stepper, context: Tensor, folder: Path, bar: Bar) -> None:
     loss, steps = sum(state.losses) / len(state.losses), stepper.training.steps
     rate = stepper.peaks[0] * stepper.training.rate(state.step - 1)
-    state.log.append({"step": state.step, "loss": loss, "lr": rate, "seconds": state.seconds})
+    entry = {"step": state.step, "loss": loss, "lr": rate, "seconds": state.seconds}
+    state.log.append(entry | _watched(stepper.model, context))
     write_whole(folder / LOG, "".join(f"{json.dumps(entry)}\n" for entry in state.log))
 
     bar.advance(0, note=f"loss {loss:.2f}")
