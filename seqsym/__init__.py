@@ -6,19 +6,33 @@ from typing import TYPE_CHECKING, Any
 from seqsym.errors import SeqsymError
 
 if TYPE_CHECKING:
+    from seqsym.api import evaluate, run
     from seqsym.baselines.method import Method, Task
     from seqsym.bench.folder import load
     from seqsym.generators.dataset import dataset
+    from seqsym.scores.diagonalize import block_diagonalize
 
 __version__ = "0.1.0"
-__all__ = ["Method", "SeqsymError", "Task", "dataset", "load"]
+__all__ = [
+    "Method",
+    "SeqsymError",
+    "Task",
+    "block_diagonalize",
+    "dataset",
+    "evaluate",
+    "load",
+    "run",
+]
 
 # Imported on first use, so that `seqsym --help` does not wait for torch.
 _HOMES = {
     "Method": "baselines.method",
     "Task": "baselines.method",
+    "block_diagonalize": "scores.diagonalize",
     "dataset": "generators.dataset",
+    "evaluate": "api",
     "load": "bench.folder",
+    "run": "api",
 }
 
 

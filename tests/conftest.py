@@ -35,6 +35,14 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture(autouse=True)
+def _spare_what_is_not_under_test(request, monkeypatch):
+    """Each of the many tiny runs would spend most of its time on its films and its blocks."""
+    if not request.node.get_closest_marker("in_full"):
+        monkeypatch.setattr("seqsym.launch.job.draw_films", lambda *_: [])
+        monkeypatch.setattr("seqsym.scores.suite.find_blocks", lambda *_: None)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Finds real data and the authors' reference values, which the project does not ship."""

@@ -6,7 +6,7 @@ import seqsym
 LAYERS = [
     "cli",
     "api",
-    "leaderboard",
+    "launch leaderboard",
     "report",
     "bench",
     "scores",

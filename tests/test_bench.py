@@ -11,10 +11,10 @@ from PIL import Image
 
 import seqsym
 from seqsym.baselines.presets import Training
-from seqsym.baselines.registry import find_method
 from seqsym.bench import train
 from seqsym.bench.data import RunData
 from seqsym.bench.plan import Request, plan
+from seqsym.bench.result import Cost
 from seqsym.bench.standard import data_departures, training_departures
 from seqsym.generators.catalog import load_recipe
 from seqsym.generators.data import Locations
@@ -34,6 +34,7 @@ def outcome(folder):
     )
 
 
+@pytest.mark.in_full
 def test_a_run_leaves_a_table_a_picture_and_a_model(cli):
     printed = cli(BENCH)
     run = only_run()
@@ -46,7 +47,7 @@ def test_a_run_leaves_a_table_a_picture_and_a_model(cli):
     assert (len(test["equivariance_error"]), len(long["prediction_error"])) == (8, 18)
     for text in ("black", "copy-last", "mean-frame", f"{test['equivariance_error'][0]:.2f}"):
         assert text in printed.stdout
-    assert cli("table runs").stdout in printed.stdout
+    assert cli("table runs --scores errors,probes").stdout in printed.stdout
     assert Image.open(run / "figures/predictions.png").width > 1000
     weights = (run / "weights.safetensors").read_bytes()
     assert result["weights_sha256"] == hashlib.sha256(weights).hexdigest()
@@ -120,6 +121,7 @@ def test_a_crashed_run_resumes_to_the_same_result(cli, monkeypatch, data):
     assert outcome("runs") == outcome("unbroken")
 
 
+@pytest.mark.in_full
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")
 @pytest.mark.parametrize(
     "number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
@@ -206,6 +208,9 @@ def test_the_paper_tier_trains(cli, shared):
 def test_what_makes_a_run_standard(shared, tier, source, settings, seed, reason):
     locations = Locations(shared("data/mnist") if source == "real" else source)
     sweep = {key: [value] for key, value in settings.items()}
-    (run,) = plan(Request([find_method("msp")], tier, (), [seed], sweep, locations))
-    reasons = data_departures(run.config, run.data) + training_departures(run.config, run.data)
+    (run,) = plan(Request(["msp"], tier, (), [seed], sweep, locations))
+    steps, batch = run.config.training.steps, run.config.training.batch_size
+    cost = Cost(steps=steps, training_sequences=steps * batch)
+    reasons = data_departures(run.config, run.data)
+    reasons += training_departures(run.config, run.data, cost)
     assert [reason in text for text in reasons] == [True] * bool(reason)

@@ -59,6 +59,12 @@ def can(model: object, call: str) -> bool:
     return callable(own) and getattr(own, "__func__", None) is not Method.predict
 
 
+def declarations(model: object) -> tuple[str, ...]:
+    """What a model, or its class, says that it learns from besides the training frames."""
+    declared = getattr(model, "declares", ())
+    return (declared,) if isinstance(declared, str) else tuple(map(str, declared))
+
+
 def predict(model: Any, context: Tensor, steps: int) -> Tensor:
     """`model.predict`, also for models that do not inherit its default."""
     if hasattr(model, "predict"):

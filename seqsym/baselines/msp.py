@@ -56,7 +56,9 @@ class BlockMSP(MSP):
 
     def fit(self, latents: Tensor) -> Tensor:
         blocks = least_squares(latents.unflatten(-2, (self.groups, -1)).transpose(1, 2))
-        spread = torch.diag_embed(blocks.movedim(1, -1), dim1=1, dim2=3)  # B, group, row, group, col
+        spread = torch.diag_embed(
+            blocks.movedim(1, -1), dim1=1, dim2=3
+        )  # B, group, row, group, col
         return spread.reshape(-1, self.a, self.a)
 
 

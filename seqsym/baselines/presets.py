@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from seqsym.baselines.registry import MethodSpec
 from seqsym.content import PRESETS
+from seqsym.errors import SeqsymError, unknown
 from seqsym.settings import Settings, Table, read_toml
 
 Tier = Literal["quick", "paper"]
@@ -22,10 +23,10 @@ class Training(Settings):
     batch_size: int = Field(ge=1, le=65_536)
     lr: PositiveFloat
     schedule: Literal["drop", "one-cycle", "constant"]
-    beta2: float = Field(0.999, ge=0, lt=1)
+    beta2: float = Field(default=0.999, ge=0, lt=1)
     clip: NonNegativeFloat = 0
     """The largest gradient norm; 0 for no limit."""
-    warmup: float = Field(0, ge=0, le=1)
+    warmup: float = Field(default=0, ge=0, le=1)
     """The share of the steps, at the start, that use the method's `warmup_loss`."""
     select: Literal["equivariance_error", "prediction_error", "transition_probe"] = (
         "equivariance_error"
@@ -48,10 +49,29 @@ class Training(Settings):
 
 
 def load_preset(method: MethodSpec, tier: Tier) -> Table:
-    return _read(method.preset, tier)
+    """The tier's file, and over it what the method's class has in `presets`."""
+    keys = [*Training.model_fields, *method.options.model_fields]
+    values = _read(method.preset, tier, keys if method.code is None else None)
+    own = getattr(method.cls, "presets", {})
+    for name in own.keys() - TIERS.keys():
+        raise unknown(f"tier in {method.name}.presets:", name, TIERS)
+    _check_keys(own.get(tier, {}), keys, f"{method.name}.presets")
+    # A subclass of a built-in method need not take all the options in that one's file.
+    return {key: value for key, value in values.items() if key in keys} | own.get(tier, {})
 
 
-def _read(name: str, tier: Tier) -> Table:
-    values = read_toml(PRESETS / tier / f"{name}.toml")
+def _read(name: str, tier: Tier, keys: list[str] | None) -> Table:
+    path = PRESETS / tier / f"{name}.toml"
+    values = read_toml(path)
     parent = values.pop("extends", None)
-    return (_read(parent, tier) if parent else {}) | values
+    if keys:
+        _check_keys(values, [*keys, "extends"], path)
+    if parent == name:
+        raise SeqsymError(f"{path} extends itself.")
+    return (_read(parent, tier, keys) if parent else {}) | values
+
+
+def _check_keys(values: Table, keys: list[str], where: object) -> None:
+    for key in values:
+        if key not in keys:
+            raise unknown(f"key in {where}:", key, keys)

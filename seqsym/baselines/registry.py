@@ -13,7 +13,7 @@ from torch import nn
 
 from seqsym.baselines.code import explained, load_file, source_file, source_hash
 from seqsym.baselines.contrastive import CPC, SimCLR
-from seqsym.baselines.method import Task
+from seqsym.baselines.method import Task, declarations
 from seqsym.baselines.msp import MSP, BlockMSP, ReconstructionMSP, SecondOrderMSP
 from seqsym.baselines.neural import NeuralM, NeuralTransition
 from seqsym.errors import SeqsymError, unknown
@@ -95,6 +95,10 @@ class MethodSpec:
         checked = validate(self.options, options, f"the settings for {self.name}")
         return checked.model_dump(mode="json")
 
+    @property
+    def declares(self) -> tuple[str, ...]:
+        return declarations(self.cls)
+
     def unsuitable(self, task: Task) -> str | None:
         """Why the method cannot take the task, if it cannot."""
         return getattr(self.cls, "unsuitable", lambda _: None)(task)
@@ -103,6 +107,10 @@ class MethodSpec:
         arguments = dict(validate(self.options, options, f"the settings for {self.name}"))
         with explained(f"Building {self.name}"):
             return self.cls(**({"task": task} if "task" in self._arguments else {}), **arguments)
+
+
+_MET: dict[str, MethodSpec] = {}
+"""The users' methods that this process has loaded, by the hash of their source."""
 
 
 def registered() -> list[str]:
@@ -149,4 +157,24 @@ def _users(name: str, cls: Any, reference: str | None) -> MethodSpec:
         )
     if name in BUILT_IN:
         raise SeqsymError(f"{name} is the name of a built-in method. Rename the class.")
-    return MethodSpec(name, cls, Code(reference=reference, sha256=source_hash(cls)))
+    code = Code(reference=reference, sha256=source_hash(cls))
+    spec = _MET[code.sha256] = MethodSpec(name, cls, code)
+    return spec
+
+
+def recall_method(name: str, code: Code | None) -> MethodSpec:
+    """The method that a run records, provided that its code is still the same."""
+    cure = "Name it with --method FILE.py:Class, or with `method=` in Python."
+    if code is None:
+        if name not in BUILT_IN:
+            raise unknown("method", name, BUILT_IN)
+        return find_method(name)
+    if code.sha256 not in _MET:
+        file = Path((code.reference or "").rpartition(":")[0])
+        # We record only real, absolute paths. Any other could point into a stranger's folder.
+        if code.reference not in registered() and not (file.is_file() and file == file.resolve()):
+            raise SeqsymError(f"The code of {name} is not where it was when it ran. {cure}")
+        find_method(str(code.reference))
+    if code.sha256 not in _MET:
+        raise SeqsymError(f"{code.reference} has been edited since the run. {cure}")
+    return _MET[code.sha256]

@@ -1,19 +1,25 @@
 """config.json: everything that decides a run's result, resolved."""
 
 import re
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from seqsym.baselines.method import Task
 from seqsym.baselines.presets import Tier, Training
+from seqsym.baselines.registry import Code
 from seqsym.files import json_hash
 from seqsym.generators.catalog import parse_recipe
+from seqsym.generators.data import Location, Locations
 from seqsym.generators.recipe import Recipe
 from seqsym.records import Record
-from seqsym.sources.source import SourceInfo
+from seqsym.sources.source import SAMPLE, SourceInfo
 
 PROTOCOL_VERSION = 1
+
+Origin = Literal["bench", "imported", "external"]
+"""Trained by seqsym, by the authors' code, or by anything else."""
 
 
 class DataConfig(BaseModel):
@@ -39,29 +45,60 @@ class Paths(BaseModel):
     backgrounds: str | None = None
     data: str | None = None
 
+    @classmethod
+    def of(cls, locations: Locations, data: Path | None) -> "Paths":
+        return cls(
+            source=_absolute(locations.source),
+            backgrounds=_absolute(locations.backgrounds),
+            data=_absolute(data),
+        )
 
-class Config(Record):
-    FILE = "config.json"
+
+def _absolute(location: Location) -> str | None:
+    if location is None or location == SAMPLE:
+        return None if location is None else SAMPLE
+    return str(Path(location).expanduser().resolve())
+
+
+class Setup(Record):
+    """What is scored, and on what. It is all that is known of a model trained elsewhere."""
 
     protocol_version: int = PROTOCOL_VERSION
     dataset: str
     method: str
     tier: Tier
     seed: int
+    origin: Origin = "bench"
     data: DataConfig
     task: Task
     options: dict[str, Any]
     """The arguments of the method's constructor."""
-    training: Training
+    code: Code | None = None
+    declares: tuple[str, ...] = ()
+    """What the method learns from besides the training frames."""
     paths: Paths = Paths()
 
+    @property
+    def title(self) -> str:
+        return f"{self.method} on {self.dataset}, seed {self.seed}"
+
     def settings(self) -> dict[str, Any]:
-        """All that a preset or `--set` decides about the method, in one flat table."""
-        size = {"paper.width": self.task.width, "paper.blocks": self.task.blocks}
-        return self.options | self.training.model_dump() | size
+        """All that tells this from other runs of the method on the same data, in one flat table."""
+        code = {"source": self.code.sha256[:12]} if self.code else {}
+        return self.options | code | ({} if self.origin == "bench" else {"origin": self.origin})
 
     def folder_name(self) -> str:
         data, settings = self.data.identity(), self.settings()
         identity = json_hash([self.protocol_version, data, self.method, self.tier, settings])
         name = f"{self.dataset}_{self.method}_{self.tier}_{identity[:10]}_seed{self.seed}"
         return re.sub(r"[^\w.+-]", "-", name)
+
+
+class Config(Setup):
+    FILE = "config.json"
+
+    training: Training
+
+    def settings(self) -> dict[str, Any]:
+        size = {"paper.width": self.task.width, "paper.blocks": self.task.blocks}
+        return super().settings() | self.training.model_dump() | size

@@ -17,7 +17,7 @@ from seqsym.generators.catalog import load_data
 from seqsym.generators.data import Data, Locations
 from seqsym.generators.draws import Draws, Integers
 from seqsym.generators.fingerprint import fingerprint
-from seqsym.generators.recipe import Recipe
+from seqsym.generators.recipe import Recipe, Split
 from seqsym.generators.sequences import Sequences, as_floats
 from seqsym.scores.prediction import prediction_error
 from seqsym.scores.subject import Subject
@@ -27,6 +27,9 @@ from seqsym.shards.verify import read_manifest
 
 STEPS_AT_ONCE = 16
 """Batches are made this many at a time, which spreads the cost of a call."""
+LAWS = Split("laws", "test")
+"""The group laws are tried on test objects, with the motions of training."""
+LAW_TRIALS = 512
 
 
 class RunData:
@@ -42,6 +45,9 @@ class RunData:
         """The generator. Beside shards it is optional, and must have the shards' own sources."""
         if self.manifest is None:
             return load_data(self.recipe, self.locations)
+        if self.recipe.TRAINS_ON_SHARDS and self.locations.source is None:
+            notice(f"With no --source to render from, only the splits in {self.folder} are scored.")
+            return None
         try:
             data = load_data(self.recipe, self.locations.matching(self.manifest.sources))
             if data.sources == self.manifest.sources:
@@ -67,13 +73,19 @@ class RunData:
         return Task(size, channels, recipe.context, recipe.predicted, paper.width, paper.blocks)
 
     def split(self, name: str) -> Sequences | None:
-        """A split for scoring: the folder's if it has one, else rendered with seed 0."""
+        """Sequences for scoring: the folder's if it has them, else rendered with seed 0."""
         if name not in self._splits:
-            if self.manifest and name in self.manifest.splits:
-                self._splits[name] = self._stored(name)
-            else:
-                self._splits[name] = self.fresh.split(name) if self.fresh else None
+            stored = self.manifest and name in self.manifest.splits
+            self._splits[name] = self._stored(name) if stored else self._rendered(name)
         return self._splits[name]
+
+    def _rendered(self, name: str) -> Sequences | None:
+        if self.fresh is None:
+            return None
+        if name == "laws":
+            count = min(LAW_TRIALS, self.recipe.counts.test)
+            return self.fresh.generator(LAWS, 0, self.recipe.length(LAWS), count)
+        return self.fresh.for_blocks() if name == "blocks" else self.fresh.split(name)
 
     def required(self, name: str) -> Sequences:
         sequences = self.split(name)

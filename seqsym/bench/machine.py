@@ -8,9 +8,10 @@ from pathlib import Path
 import torch
 
 from seqsym import __version__
-from seqsym.baselines.presets import Tier
+from seqsym.baselines.presets import TIERS, Tier, Training
+from seqsym.console import notice
 from seqsym.content import ROOT
-from seqsym.errors import SeqsymError
+from seqsym.errors import SeqsymError, unknown
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -27,13 +28,17 @@ def choose_device(name: str | None) -> torch.device:
     return torch.device(name)
 
 
-def choose_tier(tier: Tier | None, device: torch.device) -> tuple[Tier, str]:
-    """The tier, and why."""
-    if tier is not None:
-        return tier, "as asked"
-    if device.type == "cuda":
-        return "paper", "because there is a CUDA GPU"
-    return "quick", "because this runs on the CPU, with no CUDA GPU in use"
+def choose_tier(tier: Tier | None, device: torch.device) -> Tier:
+    """The tier, with a notice of why."""
+    why = "as asked"
+    if tier is None and device.type == "cuda":
+        tier, why = "paper", "because there is a CUDA GPU"
+    elif tier is None:
+        tier, why = "quick", "because this runs on the CPU, with no CUDA GPU in use"
+    elif tier not in TIERS:
+        raise unknown("tier", tier, TIERS)
+    notice(f"Tier: {tier}, {why}.")
+    return tier
 
 
 def hardware(device: torch.device) -> str:
@@ -47,6 +52,11 @@ def hardware(device: torch.device) -> str:
         name = next((line.partition(":")[2].strip() for line in models), name)
     threads = torch.get_num_threads()
     return f"{name}, {threads} thread{'s' * (threads > 1)}"
+
+
+def precision(training: Training, device: torch.device) -> str:
+    """What training really computes in."""
+    return "float32" if (training.precision, device.type) == ("tf32", "cpu") else training.precision
 
 
 def versions() -> dict[str, str]:

@@ -1,25 +1,32 @@
 """From what a user asks for to the runs that it stands for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import torch
 
 from seqsym.baselines.presets import Tier, Training, load_preset
-from seqsym.baselines.registry import MethodSpec
+from seqsym.baselines.registry import MethodSpec, find_method, registered
 from seqsym.bench.config import Config, Paths
 from seqsym.bench.data import RunData
 from seqsym.bench.run import Run
 from seqsym.bench.standard import PAPER_SEEDS
+from seqsym.console import notice
 from seqsym.errors import SeqsymError, unknown
-from seqsym.generators.catalog import FAMILIES, load_recipe, parse_recipe
-from seqsym.generators.data import Location, Locations
+from seqsym.files import json_hash
+from seqsym.generators.catalog import FAMILIES, built_in, load_recipe, parse_recipe
+from seqsym.generators.data import Locations
 from seqsym.generators.recipe import Recipe
 from seqsym.settings import Table, merge, validate
 from seqsym.shards.verify import read_manifest
 from seqsym.sources.source import SAMPLE
 
+Item = TypeVar("Item")
+
+ALL = "all"
 DEFAULT_DATASET = {"quick": "mnist-spin", "paper": "mnist"}
 DEFAULT_SEEDS = {"quick": (1,), "paper": PAPER_SEEDS}
 RECIPE_KEYS = {key for family in FAMILIES.values() for key in family.recipe.model_fields}
@@ -27,7 +34,8 @@ RECIPE_KEYS = {key for family in FAMILIES.values() for key in family.recipe.mode
 
 @dataclass(frozen=True)
 class Request:
-    methods: Sequence[MethodSpec]
+    methods: Sequence[str | type]
+    """Names, files or classes; or ALL."""
     tier: Tier
     datasets: Sequence[str | Path] = ()
     seeds: Sequence[int] = ()
@@ -40,17 +48,46 @@ class Request:
 
 def plan(request: Request) -> list[Run]:
     """The runs, each checked as far as it can be without building its model."""
-    _check_keys(request)
+    methods = [find_method(method) for method in _spelt_out(request.methods, registered())]
+    _check_keys(request, methods)
     of_data = {key: v for key, v in request.settings.items() if _stem(key) in RECIPE_KEYS}
     of_method = {key: v for key, v in request.settings.items() if key not in of_data}
     runs: dict[Path, Run] = {}
-    for data in _datasets(request, of_data):
-        for method, changes in product(request.methods, _combinations(of_method)):
-            for seed in request.seeds or DEFAULT_SEEDS[request.tier]:
-                config = _config(method, data, request.tier, seed, changes)
-                folder = request.out / config.folder_name()
-                runs[folder] = Run(config, method, data, folder)
+    for data in datasets(request, of_data):
+        for method in methods:
+            if reason := method.unsuitable(data.task):
+                _leave_out(request, f"{method.name} cannot run on {data.recipe.name}: {reason}.")
+                continue
+            for changes in _combinations(of_method):
+                for seed in request.seeds or DEFAULT_SEEDS[request.tier]:
+                    config = _config(method, data, request.tier, seed, changes)
+                    folder = request.out / config.folder_name()
+                    runs[folder] = Run(config, method, data, folder)
+    if not runs:
+        raise SeqsymError("That leaves nothing to run.")
     return list(runs.values())
+
+
+def check_methods(runs: Iterable[Run], device: torch.device) -> None:
+    """Find what is wrong with a user's method before any run starts."""
+    kinds = {
+        (run.method.cls, run.config.task, json_hash(run.config.options)): run
+        for run in runs
+        if run.method.code and not run.finished
+    }
+    for run in kinds.values():
+        run.check(device)
+
+
+def _spelt_out(chosen: Sequence[Item], everything: Iterable[str]) -> list[Item | str]:
+    return [item for one in chosen for item in (everything if one == ALL else [one])]
+
+
+def _leave_out(request: Request, reason: str) -> None:
+    """What was asked for by name is refused, and what came with `all` is skipped."""
+    if ALL not in (*request.methods, *request.datasets):
+        raise SeqsymError(reason)
+    notice(f"Skipped: {reason}")
 
 
 def _stem(key: str) -> str:
@@ -61,25 +98,32 @@ def _combinations(settings: Mapping[str, Sequence[Any]]) -> list[Table]:
     return [dict(zip(settings, values, strict=True)) for values in product(*settings.values())]
 
 
-def _check_keys(request: Request) -> None:
-    options = {key for method in request.methods for key in method.options.model_fields}
+def _check_keys(request: Request, methods: Sequence[MethodSpec]) -> None:
+    options = {key for method in methods for key in method.options.model_fields}
     known = options | set(Training.model_fields)
     for key in request.settings:
         if key not in known and _stem(key) not in RECIPE_KEYS:
             raise unknown("setting", key, sorted(known | RECIPE_KEYS))
 
 
-def _datasets(request: Request, settings: Mapping[str, Sequence[Any]]) -> Iterator[RunData]:
+def datasets(request: Request, settings: Mapping[str, Sequence[Any]]) -> Iterator[RunData]:
     for changes in _combinations(settings):
         if request.data:
             recipe = _stored_recipe(request.data, request.datasets, changes)
             yield RunData(recipe, request.locations, request.data)
             continue
-        for dataset in request.datasets or [DEFAULT_DATASET[request.tier]]:
+        for dataset in _spelt_out(request.datasets, built_in()) or [DEFAULT_DATASET[request.tier]]:
             recipe, locations = load_recipe(dataset, changes), request.locations
             if request.tier == "quick" and recipe.HAS_SAMPLE:
                 locations = Locations(locations.source or SAMPLE, locations.backgrounds or SAMPLE)
-            yield RunData(recipe, locations)
+            if recipe.TRAINS_ON_SHARDS:
+                _leave_out(
+                    request,
+                    f"{recipe.name} is too slow to render during training. "
+                    f"Run `seqsym generate {dataset}`, and give its folder as --data.",
+                )
+            else:
+                yield RunData(recipe, locations)
 
 
 def _stored_recipe(folder: Path, datasets: Sequence[str | Path], changes: Table) -> Recipe:
@@ -110,15 +154,7 @@ def _config(method: MethodSpec, data: RunData, tier: Tier, seed: int, changes: T
         task=data.task,
         options=options,
         training=training,
-        paths=Paths(
-            source=_absolute(data.locations.source),
-            backgrounds=_absolute(data.locations.backgrounds),
-            data=_absolute(data.folder),
-        ),
+        code=method.code,
+        declares=method.declares,
+        paths=Paths.of(data.locations, data.folder),
     )
-
-
-def _absolute(location: Location) -> str | None:
-    if location is None or location == SAMPLE:
-        return None if location is None else SAMPLE
-    return str(Path(location).expanduser().resolve())

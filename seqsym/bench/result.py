@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from seqsym.errors import SeqsymError
 from seqsym.records import Record
@@ -20,8 +20,20 @@ class DataSummary(BaseModel):
     fingerprints: dict[str, dict[str, str]]
 
 
-class Result(Record):
-    FILE = "result.json"
+class Cost(BaseModel):
+    """What training took and gave. Of a model trained elsewhere, some of it may be unknown."""
+
+    steps: NonNegativeInt | None = None
+    training_sequences: NonNegativeInt | None = None
+    parameters: NonNegativeInt | None = None
+    training_seconds: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    hardware: str | None = None
+    precision: str | None = None
+    weights_sha256: str | None = None
+
+
+class _Heading(Record):
+    """What a reader of the file should see first."""
 
     protocol_version: int
     dataset: str
@@ -32,28 +44,53 @@ class Result(Record):
     standard: bool
     reasons: list[str]
     """Why it is not standard."""
+
+
+class Result(Cost, _Heading):
+    FILE = "result.json"
+
+    origin: Literal["bench", "imported", "external"] = "bench"
+    declares: list[str] = []
+    settings: dict[str, Any]
+    source_sha256: str | None = None
+    versions: dict[str, str]
+    commit: str | None
+    data: DataSummary
     metrics: dict[str, dict[str, Any]]
     baselines: dict[str, dict[str, dict[str, Any]]]
     """The metrics of the no-training baselines on the same data."""
-    data: DataSummary
-    settings: dict[str, Any]
-    steps: int
-    training_sequences: int
-    parameters: int | None
-    training_seconds: float | None
-    hardware: str
-    precision: str
-    versions: dict[str, str]
-    commit: str | None
-    weights_sha256: str | None
+    maps: dict[str, list[list[float]]] = {}
+
+    _folder: Path = Path()
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        result = super().read(folder)
+        result._folder = folder
+        return result
+
+    @property
+    def folder(self) -> Path:
+        """The run's folder."""
+        return self._folder
+
+    @property
+    def title(self) -> str:
+        return f"{self.method} on {self.dataset}, seed {self.seed}"
+
+    def cost(self) -> Cost:
+        return Cost(**self.model_dump(include=set(Cost.model_fields)))
 
 
-def find_results(folders: Iterable[Path]) -> dict[Path, Result]:
-    """The results in and below `folders`, by run folder."""
+def find_results(folders: Iterable[Path]) -> list[Result]:
+    """The results in and below `folders`."""
     results: dict[Path, Result] = {}
     for folder in folders:
         paths = [folder] if folder.name == Result.FILE else sorted(folder.rglob(Result.FILE))
         if not paths:
-            raise SeqsymError(f"There is no finished run in {folder}. `seqsym bench` makes them.")
+            raise SeqsymError(
+                f"There is no scored run in {folder}. `seqsym bench` makes them, "
+                "and `seqsym eval` scores an imported one."
+            )
         results |= {path.parent.resolve(): Result.read(path.parent) for path in paths}
-    return results
+    return list(results.values())

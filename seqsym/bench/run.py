@@ -5,20 +5,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from seqsym.baselines.registry import MethodSpec
 from seqsym.bench import machine
-from seqsym.bench.checkpoint import CHECKPOINT, WEIGHTS, Progress, save_weights
+from seqsym.bench.checkpoint import CHECKPOINT, WEIGHTS, load_weights, save_weights
 from seqsym.bench.config import Config
 from seqsym.bench.data import RunData
-from seqsym.bench.result import DataSummary, Result
-from seqsym.bench.standard import data_departures, training_departures
+from seqsym.bench.record import record
+from seqsym.bench.result import Cost, Result
 from seqsym.bench.train import LOG, Diverged, train
 from seqsym.console import duration, notice
+from seqsym.errors import SeqsymError
 from seqsym.files import exclusive, file_hash
-from seqsym.scores.subject import Subject
-from seqsym.scores.suite import Metrics, score
+from seqsym.scores.contract import SEQUENCES, check_calls, check_training
+from seqsym.scores.subject import Subject, seeded
+from seqsym.scores.suite import score
 
 FIGURES = "figures"
 
@@ -32,11 +34,26 @@ class Run:
 
     @property
     def title(self) -> str:
-        return f"{self.config.method} on {self.config.dataset}, seed {self.config.seed}"
+        return self.config.title
 
     @property
     def finished(self) -> bool:
         return (self.folder / Result.FILE).exists()
+
+    def subject(self, device: torch.device) -> Subject:
+        """The trained model."""
+        with seeded(0):
+            model = self._build(device)
+        load_weights(model, self.folder)
+        return Subject(model.eval(), self.config.task.context, device)
+
+    def check(self, device: torch.device) -> None:
+        """Try the method's calls, on a model that is then thrown away."""
+        frames: Tensor = next(self.data.batches(0, SEQUENCES, range(1), device))
+        with seeded(0):
+            model = self._build(device)
+            check_calls(Subject(model, self.config.task.context, device), self.method.name, frames)
+            check_training(model, self.method.name, frames)
 
     def execute(self, device: torch.device, force: bool = False) -> Result:
         """The run's result: read if it is there, else trained from wherever it had got to."""
@@ -44,15 +61,38 @@ class Run:
             notice(f"{self.title}: already done (--force repeats it).")
             return Result.read(self.folder)
         self.data.check()
-        devices = [device] if device.type == "cuda" else []
-        with torch.random.fork_rng(devices):
-            torch.manual_seed(self.config.seed)
-            model = self.method.build(self.config.task, self.config.options).to(device)
+        with seeded(self.config.seed):
+            model = self._build(device)
             with exclusive(self.folder):
                 if force:
                     self._clear()
                 self.config.write(self.folder)
                 return self._train_and_score(model, device)
+
+    def rescore(self, device: torch.device) -> Result:
+        """Score the stored weights again. What is recorded of their training stays."""
+        subject = self.subject(device)
+        self.data.check()
+        edited = len({code and code.sha256 for code in (self.config.code, self.method.code)}) > 1
+        with exclusive(self.folder):
+            cost = self._cost(subject.model)
+            if self.finished:
+                before = Result.read(self.folder).cost()
+                if before.weights_sha256 != cost.weights_sha256:
+                    raise SeqsymError(
+                        f"{self.folder / WEIGHTS} is not the file that {Result.FILE} records. "
+                        "Put the right one back, or train the run again with --force."
+                    )
+                cost = before
+            notice(f"{self.title}: scoring.")
+            scores = score(subject, self.data.split)
+            self.config.write(self.folder)
+            shutil.rmtree(self.folder / FIGURES, ignore_errors=True)
+            reasons = ["scored with other code than it was trained with"] if edited else []
+            return record(self.config, self.data, cost, scores, self.folder, *reasons)
+
+    def _build(self, device: torch.device) -> nn.Module:
+        return self.method.build(self.config.task, self.config.options).to(device)
 
     def _clear(self) -> None:
         for name in (Result.FILE, CHECKPOINT, WEIGHTS, LOG):
@@ -65,47 +105,24 @@ class Run:
             state = train(model, self.config, self.data, self.folder, device)
         except Diverged as diverged:
             notice(f"Diverged by step {diverged.state.step:,}. A lower `--set lr=…` may help.")
-            return self.record(model, {}, diverged.state, device)
-        save_weights(model, self.folder)
-        notice(f"Trained in {duration(state.seconds)}. Scoring.")
-        metrics = score(Subject(model, self.config.task.context, device), self.data.split)
-        result = self.record(model, metrics, state, device)
-        (self.folder / CHECKPOINT).unlink()
+            state, scores = diverged.state, None
+        else:
+            save_weights(model, self.folder)
+            notice(f"Trained in {duration(state.seconds)}. Scoring.")
+            scores = score(Subject(model, self.config.task.context, device), self.data.split)
+        cost = self._cost(model)
+        cost.training_seconds, cost.hardware = state.seconds, machine.hardware(device)
+        cost.precision = machine.precision(self.config.training, device)
+        result = record(self.config, self.data, cost, scores, self.folder)
+        if scores:
+            (self.folder / CHECKPOINT).unlink()
         return result
 
-    def record(
-        self, model: nn.Module, metrics: Metrics, state: Progress, device: torch.device
-    ) -> Result:
-        config, data, weights = self.config, self.data, self.folder / WEIGHTS
-        about_data = data_departures(config, data)
-        reasons = about_data + training_departures(config, data)
-        result = Result(
-            protocol_version=config.protocol_version,
-            dataset=config.dataset,
-            method=config.method,
-            tier=config.tier,
-            seed=config.seed,
-            status="finished" if metrics else "diverged",
-            standard=not reasons,
-            reasons=reasons,
-            metrics=metrics,
-            baselines=data.baselines,
-            data=DataSummary(
-                identity=config.data.identity(),
-                standard=not about_data,
-                sources=config.data.sources,
-                fingerprints=data.fingerprints,
-            ),
-            settings=config.settings(),
-            steps=config.training.steps,
-            training_sequences=config.training.steps * config.training.batch_size,
+    def _cost(self, model: nn.Module) -> Cost:
+        training, weights = self.config.training, self.folder / WEIGHTS
+        return Cost(
+            steps=training.steps,
+            training_sequences=training.steps * training.batch_size,
             parameters=sum(parameter.numel() for parameter in model.parameters()),
-            training_seconds=state.seconds,
-            hardware=machine.hardware(device),
-            precision="float32",
-            versions=machine.versions(),
-            commit=machine.commit(),
             weights_sha256=file_hash(weights) if weights.exists() else None,
         )
-        result.write(self.folder)
-        return result

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqsym.baselines.method import as_matrices, can
+from seqsym.baselines.method import can
 from seqsym.baselines.presets import Training
 from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint
 from seqsym.bench.config import Config
@@ -21,7 +21,7 @@ from seqsym.bench.data import RunData
 from seqsym.console import Bar, duration, notice, progress
 from seqsym.files import write_whole
 from seqsym.scores.matrices import orthogonality
-from seqsym.scores.subject import scoring
+from seqsym.scores.subject import Subject, scoring
 
 LOG = "log.jsonl"
 LOG_EVERY = 50
@@ -111,10 +111,8 @@ def _finite(model: Any) -> bool:
 
 def _watched(model: Any, context: Tensor) -> dict[str, float]:
     """What the log follows besides the loss, on one training batch."""
-    if not can(model, "transition"):
-        return {}
     with scoring(model):
-        matrices = as_matrices(model, model.transition(context))
+        matrices = Subject(model, context.shape[1], context.device).matrices(context)
     if matrices is None or not matrices.isfinite().all():
         return {}
     return {"orthogonality": orthogonality(matrices)}

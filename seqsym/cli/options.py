@@ -11,7 +11,11 @@ Command = Callable[..., None]
 FOLDER = click.Path(file_okay=False, path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+TOPICS = ("errors", "horizons", "probes", "structure", "laws", "blocks")
 
+runs = click.argument(
+    "folders", metavar="DIR...", nargs=-1, required=True, type=click.Path(True, path_type=Path)
+)
 digits = click.option("--digits", metavar="4|3,4|0-9|all", help="The digit classes to keep.")
 source = click.option(
     "--source",

@@ -1,4 +1,4 @@
-"""Commands for runs and their results."""
+"""Commands that make and score runs."""
 
 from pathlib import Path
 from typing import Literal
@@ -16,8 +16,8 @@ from seqsym.errors import SeqsymError
     "methods",
     callback=options.comma_list(),
     required=True,
-    metavar="NAME[,NAME]|all",
-    help="Methods from `seqsym list`.",
+    metavar="NAME[,NAME]|all|FILE.py:Class",
+    help="Methods from `seqsym list`, or your own.",
 )
 @click.option(
     "--dataset",
@@ -67,61 +67,77 @@ def bench(
 
     The same command again skips the runs that are done, and resumes one that was interrupted.
     """
-    from seqsym.baselines.registry import BUILT_IN, find_method
     from seqsym.bench.machine import choose_device, choose_tier
-    from seqsym.bench.plan import Request, plan
-    from seqsym.generators.catalog import built_in
+    from seqsym.bench.plan import Request, check_methods, plan
     from seqsym.generators.data import Locations
-    from seqsym.report.figures import draw_predictions
-    from seqsym.report.formats import render
-    from seqsym.report.search import best_on_val
-    from seqsym.report.tables import tables
+    from seqsym.launch.job import carry_out
+    from seqsym.report.summary import summary
     from seqsym.settings import parse_sweep
 
-    specs = [find_method(name) for name in (BUILT_IN if methods == ("all",) else methods)]
     chosen = choose_device(device)
-    tier, why = choose_tier(tier, chosen)
-    notice(f"Tier: {tier}, {why}.")
+    tier = choose_tier(tier, chosen)
     flags = {key: [v] for key, v in (("digits", digits), ("steps", steps)) if v is not None}
-    names = list(built_in()) if datasets == ("all",) else datasets
     settings, locations = parse_sweep(assignments) | flags, Locations(source, backgrounds)
-    runs = plan(Request(specs, tier, names, seeds, settings, locations, data, out))
+    runs = plan(Request(methods, tier, datasets, seeds, settings, locations, data, out))
     if dry_run:
         for run in runs:
             click.echo(f"{'done ' if run.finished else 'to do'}  {run.title}  {run.folder}")
         return
 
-    results = [run.execute(chosen, force) for run in runs]
-    click.echo(render(tables(results)))
-    for sentence in best_on_val(results):
-        click.echo(sentence)
-    for run, result in zip(runs, results, strict=True):
-        if result.status == "finished":
-            click.echo(f"Picture: {draw_predictions(run, chosen)}")
-    if failed := [
-        run.title for run, r in zip(runs, results, strict=True) if r.status != "finished"
-    ]:
+    check_methods(runs, chosen)
+    results = [carry_out(run, chosen, force) for run in runs]
+    click.echo(summary(results))
+    if failed := [result.title for result in results if result.status != "finished"]:
         raise SeqsymError(f"Diverged: {'; '.join(failed)}.")
 
 
-@click.command()
-@click.argument(
-    "folders", metavar="DIR...", nargs=-1, required=True, type=click.Path(True, path_type=Path)
-)
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["text", "markdown", "latex", "csv", "json"]),
-    default="text",
-    show_default=True,
-)
-def table(folders: tuple[Path, ...], form: str) -> None:
-    """Print the tables of the runs in these folders."""
-    from seqsym.bench.result import find_results
+@click.command("eval")
+@click.argument("folder", metavar="RUN", type=options.EXISTING_FOLDER)
+@click.option("--method", metavar="FILE.py:Class", help="Your method's code, if it has moved.")
+@click.option("--data", type=options.EXISTING_FOLDER, help="The run's shards, if they have moved.")
+@options.source
+@options.backgrounds
+@options.device
+def eval_(
+    folder: Path,
+    method: str | None,
+    data: Path | None,
+    source: str | None,
+    backgrounds: str | None,
+    device: str | None,
+) -> None:
+    """Score a run again from its weights, and draw its figures."""
+    from seqsym.bench.config import Paths
+    from seqsym.bench.folder import open_run
+    from seqsym.bench.machine import choose_device
+    from seqsym.generators.data import Locations
+    from seqsym.report.figures import draw_charts, draw_films
     from seqsym.report.formats import render
     from seqsym.report.tables import tables
 
-    click.echo(render(tables(find_results(folders).values()), form))
+    chosen = choose_device(device)
+    run = open_run(folder, Paths.of(Locations(source, backgrounds), data), method)
+    result = run.rescore(chosen)
+    click.echo(render(tables([result]), topics=options.TOPICS) + "\n")
+    for path in [*draw_films(run.subject(chosen), run.data, result), *draw_charts(result)]:
+        click.echo(f"Figure: {path}")
 
 
-COMMANDS = [bench, table]
+@click.command("import")
+@click.argument("logdir", type=options.EXISTING_FOLDER)
+@click.option("--out", type=options.FOLDER, metavar="RUN", required=True, help="A new folder.")
+@options.assignments("Change the recipe that will score it: counts.test=256.")
+def import_(logdir: Path, out: Path, assignments: tuple[str, ...]) -> None:
+    """Turn a run of the MSP authors' code into one of ours.
+
+    LOGDIR holds their config.yml and snapshots. Only tensors are loaded, and nothing is scored.
+    """
+    from seqsym.bench.importer import import_run
+    from seqsym.settings import parse_assignments
+
+    config = import_run(logdir, out, parse_assignments(assignments))
+    click.echo(f"{out}: {config.title}, at step {config.training.steps:,}")
+    notice("`seqsym eval` scores it, and `seqsym.load` loads it.")
+
+
+COMMANDS = [bench, eval_, import_]

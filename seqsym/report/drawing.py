@@ -1,13 +1,12 @@
 """What all figures share: their style, film strips with labels, and saving."""
 
+import io
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from seqsym.files import whole
 from seqsym.generators.preview import GAP, contact_sheet
 
 DPI = 200
@@ -34,8 +33,7 @@ def film_figure(
         _, channels, height, width = group[0][1].shape
         frames = np.full((len(group), len(columns), height, width, channels), 255, np.uint8)
         for row, (_, strip) in enumerate(group):
-            pixels = strip.nan_to_num().clamp(0, 1).mul(255).round().byte().movedim(1, -1)
-            frames[row, len(columns) - len(strip) :] = pixels.cpu().numpy()
+            frames[row, len(columns) - len(strip) :] = as_levels(strip).movedim(1, -1).numpy()
         axes.imshow(contact_sheet(frames), interpolation="nearest")
         axes.set_yticks(_centres(len(group), height), [plain(label) for label, _ in group])
         axes.set_xticks([])
@@ -47,6 +45,13 @@ def film_figure(
     return figure
 
 
+def as_levels(frames: Tensor) -> Tensor:
+    """Frames as uint8, if they are not yet."""
+    if frames.is_floating_point():
+        frames = frames.nan_to_num().clamp(0, 1).mul(255).round().byte()
+    return frames.cpu()
+
+
 def plain(words: str) -> str:
     """Text that matplotlib will not read as mathematics."""
     return words.replace("$", r"\$")
@@ -56,8 +61,7 @@ def _centres(count: int, size: int) -> list[float]:
     return [(size + GAP) * place + (size - 1) / 2 for place in range(count)]
 
 
-def save(figure: Figure, path: Path) -> None:
-    with whole(path) as file:
-        figure.savefig(
-            file, format="png", dpi=DPI, bbox_inches="tight", metadata={"Software": None}
-        )
+def png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=DPI, bbox_inches="tight", metadata={"Software": None})
+    return buffer.getvalue()

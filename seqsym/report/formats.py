@@ -4,55 +4,24 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Sequence
-from itertools import groupby
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from seqsym.console import duration
 from seqsym.markup import latex_text, markdown_text
-from seqsym.report.tables import Column, Row, Table
-
-DASH = "–"
-COSTS = ("seeds", "parameters", "training")
+from seqsym.report.sheets import TOPICS, Sheet, sheets
+from seqsym.report.tables import Table
 
 
-def header(table: Table) -> list[str]:
-    return ["method", *(column.title for column in table.columns), *COSTS]
-
-
-def cells(table: Table, row: Row, text: Callable[[str], str], best: str) -> list[str]:
-    """A row's cells, each passed through `text`, and the best ones put into the format `best`."""
-    scores = [
-        (best if column.key in row.best else "{}").format(text(_number(row, column)))
-        for column in table.columns
+def _blocks(sheet: Sheet, text: Callable[[str], str], best: str) -> list[list[list[str]]]:
+    """The header and each section, passed through `text`, with the best in the format `best`."""
+    return [[list(map(text, sheet.header))]] + [
+        [[(best if cell.best else "{}").format(text(cell.text)) for cell in row] for row in rows]
+        for rows in sheet.sections
     ]
-    diverged = sum(result.status == "diverged" for result in row.results)
-    costs = (
-        f"{len(row.seeds) or ''}" + f" ({diverged} diverged)" * bool(diverged),
-        "" if row.parameters is None else _count(row.parameters),
-        "" if row.training_seconds is None else duration(row.training_seconds),
-    )
-    return [text(row.name), *scores, *map(text, costs)]
 
 
-def sections(table: Table) -> list[list[Row]]:
-    return [list(rows) for _, rows in groupby(table.rows, lambda row: row.kind)]
-
-
-def _number(row: Row, column: Column) -> str:
-    if column.key not in row.values:
-        return DASH
-    numbers = [number for number in row.values[column.key] if number is not None]
-    return " ± ".join(f"{n:.{column.decimals}{'f' if abs(n) < 1e6 else 'e'}}" for n in numbers)
-
-
-def _count(parameters: int) -> str:
-    return f"{parameters / 1e6:.2f} M" if parameters >= 100_000 else f"{parameters:,}"
-
-
-def _text(table: Table) -> str:
-    blocks = [[header(table)]]
-    blocks += [[cells(table, row, str, "*{}") for row in rows] for rows in sections(table)]
+def _text(sheet: Sheet) -> str:
+    blocks = _blocks(sheet, str, "*{}")
     lines = [line for block in blocks for line in block]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
 
@@ -62,32 +31,30 @@ def _text(table: Table) -> str:
 
     rule = "-" * len(aligned(lines[0]))
     body = f"\n{rule}\n".join("\n".join(map(aligned, block)) for block in blocks)
-    legend = ["* marks the best."] if any(row.best for row in table.rows) else []
-    return "\n".join([table.title, "", body, "", *table.notes, *legend])
+    legend = ["* marks the best."] * any(cell.best for row in sheet.rows for cell in row)
+    return "\n".join([sheet.title, "", body, "", *sheet.notes, *legend]).rstrip()
 
 
-def _markdown(table: Table) -> str:
-    head = header(table)
-    lines = [head, ["---", *["---:"] * (len(head) - 1)]]
-    lines += [cells(table, row, markdown_text, "**{}**") for row in table.rows]
+def markdown(sheet: Sheet) -> str:
+    head, *rows = (line for block in _blocks(sheet, markdown_text, "**{}**") for line in block)
+    lines = [head, ["---", *["---:"] * (len(head) - 1)], *rows]
     body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return f"### {markdown_text(table.title)}\n\n{body}\n\n{markdown_text(' '.join(table.notes))}"
+    notes = markdown_text(" ".join(sheet.notes))
+    return f"### {markdown_text(sheet.title)}\n\n{body}\n\n{notes}".rstrip()
 
 
-def _latex(table: Table) -> str:
-    head = list(map(latex_text, header(table)))
-    blocks = [[head]]
-    blocks += [[cells(table, r, latex_text, r"\textbf{{{}}}") for r in s] for s in sections(table)]
+def _latex(sheet: Sheet) -> str:
     body = "\n\\midrule\n".join(
-        "\n".join(" & ".join(line) + r" \\" for line in block) for block in blocks
+        "\n".join(" & ".join(line) + r" \\" for line in block)
+        for block in _blocks(sheet, latex_text, r"\textbf{{{}}}")
     )
     return "\n".join(
         [
             r"% Needs \usepackage{booktabs}.",
-            r"\begin{table}",
-            r"\centering\small",
-            rf"\caption{{{latex_text(' '.join([f'{table.title}.', *table.notes]))}}}",
-            rf"\begin{{tabular}}{{l{'r' * (len(head) - 1)}}}",
+            r"\begin{table}[!htbp]",
+            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+            rf"\caption{{{latex_text(' '.join([f'{sheet.title}.', *sheet.notes]))}}}",
+            rf"\begin{{tabular}}{{l{'r' * (len(sheet.header) - 1)}}}",
             r"\toprule",
             body,
             r"\bottomrule",
@@ -138,9 +105,11 @@ def _csv(tables: Sequence[Table]) -> str:
     return buffer.getvalue().rstrip("\n")
 
 
-def render(tables: Sequence[Table], form: str = "text") -> str:
+def render(tables: Sequence[Table], form: str = "text", topics: Collection[str] = TOPICS) -> str:
+    """CSV and JSON have every score. The formats for reading have those of `topics`."""
     if form == "json":
         return json.dumps(_records(tables), indent=2)
     if form == "csv":
         return _csv(tables)
-    return "\n\n".join(map({"text": _text, "markdown": _markdown, "latex": _latex}[form], tables))
+    write = {"text": _text, "markdown": markdown, "latex": _latex}[form]
+    return "\n\n".join(write(sheet) for table in tables for sheet in sheets(table, topics))

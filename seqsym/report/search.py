@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Iterator
 
 from seqsym.bench.result import Result
-from seqsym.report.tables import Column, grouped, run_rows
+from seqsym.report.columns import Column
+from seqsym.report.tables import grouped, run_rows
 
 
 def best_on_val(results: Iterable[Result]) -> Iterator[str]:
     """A sentence for each method that was run with several settings on the same data."""
     for rivals in grouped(results, lambda result: (result.data.identity, result.method)):
         score = rivals[0].settings["select"]
-        rows = list(run_rows(rivals, [Column("val", score, ("val", score, 0))]))
+        path = ("val", score, "mean" if score == "transition_probe" else 0)
+        rows = list(run_rows(rivals, [Column("val", score, path)]))
         # Averaged over its good seeds alone, a setting that diverges would look better than it is.
         sound = [row for row in rows if row.values and all(r.metrics for r in row.results)]
         if len(rows) > 1 and sound:
@@ -18,4 +20,9 @@ def best_on_val(results: Iterable[Result]) -> Iterator[str]:
             yield (
                 f"Best on val of {rivals[0].dataset}: {best.name}, "
                 f"with {score.replace('_', ' ')} {best.values['val'].mean:.4g}."
+            )
+        elif len(rows) > 1 and not any(row.values for row in rows):
+            yield (
+                f"{rivals[0].method} has no {score.replace('_', ' ')} on val, so none is named "
+                "the best. Pick another score with `--set select=…`."
             )

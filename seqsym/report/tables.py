@@ -6,37 +6,13 @@ from statistics import fmean, pstdev
 from typing import Any, Literal, TypeVar
 
 from seqsym.bench.result import Result
+from seqsym.bench.standard import DOUBLE_BUDGET
 from seqsym.files import json_hash
+from seqsym.report.columns import Column, Panel, panels
 from seqsym.report.published import CITATION, Value, published
 from seqsym.scores.suite import Metrics
 
 Item = TypeVar("Item")
-
-
-@dataclass(frozen=True)
-class Column:
-    key: str
-    title: str
-    path: tuple[str | int, ...]
-    """Where its number is in a result's metrics."""
-    best: Callable[[Iterable[float]], float] | None = min
-    decimals: int = 2
-
-    def read(self, metrics: Metrics) -> float | None:
-        value: Any = metrics
-        try:
-            for step in self.path:
-                value = value[step]
-        except (KeyError, IndexError):
-            return None
-        return value
-
-
-HEADLINE = (
-    Column("prediction_error", "prediction", ("test", "prediction_error", 0)),
-    Column("equivariance_error", "equivariance", ("test", "equivariance_error", 0)),
-)
-HEADLINE_NOTE = "Errors are squared and summed over a frame, one step ahead on the test split."
 
 
 @dataclass
@@ -68,9 +44,17 @@ class Table:
     tier: str
     reasons: list[str]
     """Why its runs are not standard."""
-    columns: Sequence[Column]
+    panels: Sequence[Panel]
     rows: list[Row]
     notes: list[str]
+
+    @property
+    def columns(self) -> list[Column]:
+        return [column for panel in self.panels for column in panel.columns]
+
+    @property
+    def runs(self) -> list[Row]:
+        return [row for row in self.rows if row.results]
 
     @property
     def title(self) -> str:
@@ -89,7 +73,8 @@ def tables(results: Iterable[Result]) -> list[Table]:
 
     def board(result: Result) -> tuple[Any, ...]:
         kind = (result.dataset, result.tier, result.reasons, result.protocol_version)
-        return (*kind, result.steps, result.data.identity)
+        # Standard runs share a budget, in however many steps they spent it.
+        return (*kind, 0 if result.standard else result.steps or 0, result.data.identity)
 
     ordered = sorted(results, key=lambda result: (board(result), result.method, result.seed))
     return [_table(group) for group in grouped(ordered, lambda result: json_hash(board(result)))]
@@ -97,7 +82,8 @@ def tables(results: Iterable[Result]) -> list[Table]:
 
 def _table(results: list[Result]) -> Table:
     first = results[0]
-    columns = HEADLINE
+    layout = panels([result.metrics for result in results])
+    columns = [column for panel in layout for column in panel.columns]
     runs = list(run_rows(results, columns))
     _mark_best(runs, columns)
     baselines = [
@@ -106,7 +92,7 @@ def _table(results: list[Result]) -> Table:
     ]
     paper = _published_rows(first, columns)
 
-    notes = [HEADLINE_NOTE]
+    notes = []
     if any(len(row.results) > 1 for row in runs):
         notes.append("Mean ± standard deviation over seeds.")
     if first.reasons:
@@ -117,6 +103,13 @@ def _table(results: list[Result]) -> Table:
         for result in row.results
         if result.status == "diverged"
     ]
+    if doubled := [name for name in DOUBLE_BUDGET if any(r.method == name for r in results)]:
+        notes.append(f"As in the paper, {' and '.join(doubled)} may see twice as many sequences.")
+    notes += [
+        f"{row.name} declares: {', '.join(row.results[0].declares)}."
+        for row in runs
+        if row.results[0].declares
+    ]
     if paper:
         other = (
             "backgrounds and test draws" if "backgrounds" in first.data.sources else "test draws"
@@ -125,7 +118,7 @@ def _table(results: list[Result]) -> Table:
     elif published(first.dataset):
         notes.append("The published figures compare only with the paper tier on standard data.")
     rows = [*runs, *baselines, *paper]
-    return Table(first.dataset, first.tier, first.reasons, columns, rows, notes)
+    return Table(first.dataset, first.tier, first.reasons, layout, rows, notes)
 
 
 def run_rows(results: list[Result], columns: Sequence[Column]) -> Iterator[Row]:
@@ -137,7 +130,7 @@ def run_rows(results: list[Result], columns: Sequence[Column]) -> Iterator[Row]:
         varied = [key for key in keys if any(s.get(key) != settings[0].get(key) for s in settings)]
         for variant in variants:
             first = variant[0]
-            detail = ", ".join(f"{key}={first.settings.get(key)}" for key in varied)
+            detail = ", ".join(f"{k}={first.settings[k]}" for k in varied if k in first.settings)
             # A copy of a run, in another folder, is no second seed.
             seeds = [copies[0] for copies in grouped(variant, lambda result: result.seed)]
             values = _averages([result.metrics for result in seeds], columns)

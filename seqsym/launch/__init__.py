@@ -1,0 +1,1 @@
+"""Carrying out runs: in this process, on several devices, or on a cluster."""

@@ -1,0 +1,102 @@
+"""Tables in words and rounded numbers, ready for any markup."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+from seqsym.bench.result import Result
+from seqsym.console import duration
+from seqsym.report.columns import ERRORS, Column, dig
+from seqsym.report.tables import Row, Table
+
+DASH = "–"
+COSTS = ("seeds", "parameters", "training")
+TOPICS = ("errors", "horizons", "probes", "structure", "laws")
+
+
+class Cell(NamedTuple):
+    text: str
+    best: bool = False
+
+
+@dataclass
+class Sheet:
+    title: str
+    header: list[str]
+    sections: list[list[list[Cell]]]
+    """Groups of rows, with a rule between them."""
+    notes: list[str]
+
+    @property
+    def rows(self) -> list[list[Cell]]:
+        return [row for section in self.sections for row in section]
+
+
+def sheets(table: Table, topics: Collection[str] = TOPICS) -> Iterator[Sheet]:
+    """One for each panel that has something to show. The first also has the costs and the notes."""
+    first = True
+    for panel in table.panels:
+        columns = [column for column in panel.columns if column.shown]
+        rows = [row for row in table.rows if any(c.key in row.values for c in columns)]
+        if panel.topic not in topics or not (panel is ERRORS or any(r.results for r in rows)):
+            continue
+        rows = [row for row in table.rows if row.results or row in rows] if first else rows
+        sections = [
+            [
+                [Cell(row.name), *(cell(row, column) for column in columns), *_costs(row) * first]
+                for row in section
+            ]
+            for _, section in groupby(rows, lambda row: row.kind)
+        ]
+        yield Sheet(
+            f"{table.title}: {panel.title}" if panel.title else table.title,
+            ["method", *(column.title for column in columns), *COSTS * first],
+            sections,
+            [*filter(None, [panel.note]), *table.notes * first],
+        )
+        first = False
+    if "blocks" in topics:
+        yield from filter(None, (block_sheet(run) for row in table.rows for run in row.results))
+
+
+def cell(row: Row, column: Column) -> Cell:
+    if column.key not in row.values:
+        return Cell(DASH)
+    mean, spread = row.values[column.key]
+    numbers = [mean] if spread is None or not column.decimals else [mean, spread]
+    text = " ± ".join(f"{n:.{column.decimals}{'f' if abs(n) < 1e6 else 'e'}}" for n in numbers)
+    return Cell(text, column.key in row.best)
+
+
+def count(parameters: int) -> str:
+    return f"{parameters / 1e6:.2f} M" if parameters >= 100_000 else f"{parameters:,}"
+
+
+def _costs(row: Row) -> list[Cell]:
+    diverged = sum(result.status == "diverged" for result in row.results)
+    return [
+        Cell(f"{len(row.seeds) or ''}" + f" ({diverged} diverged)" * bool(diverged)),
+        Cell("" if row.parameters is None else count(row.parameters)),
+        Cell("" if row.training_seconds is None else duration(row.training_seconds)),
+    ]
+
+
+def block_sheet(result: Result) -> Sheet | None:
+    """Which factors each of a run's blocks follows."""
+    if not (blocks := dig(result.metrics, ("blocks", "found"))):
+        return None
+    factors = list(blocks[0]["movement"])
+    rows = []
+    for block in blocks:
+        first, last = block["rows"][0], block["rows"][-1]
+        amounts = (block["movement"][name] for name in factors)
+        rows.append(
+            [
+                Cell(f"{first}" if first == last else f"{first} to {last}"),
+                *(Cell(DASH if amount is None else f"{amount:.2f}") for amount in amounts),
+                Cell(", ".join(block["factors"]) or "none"),
+            ]
+        )
+    note = "How far each block of U·M·U⁻¹ moves when one factor moves alone."
+    return Sheet(f"{result.title}: blocks", ["rows", *factors, "follows"], [rows], [note])

@@ -1,0 +1,78 @@
+"""A model's blocks, and the factors of motion that each one follows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqsym.generators.sequences import Generator
+from seqsym.scores.diagonalize import MAX_SIZE, block_diagonalize, block_loss, in_basis
+from seqsym.scores.matrices import motion_matrices, split_matrices
+from seqsym.scores.subject import Subject
+
+PER_FACTOR = 256
+OF_FACTOR, OF_BLOCK = 0.2, 1 / 3
+"""A block follows a factor if it moves this much, of the most that the factor moves any block,
+and of the most that any factor moves the block."""
+
+
+class Blocks(NamedTuple):
+    scores: dict[str, Any]
+    maps: dict[str, Tensor]
+
+
+def find_blocks(subject: Subject, generator: Generator) -> Blocks | None:
+    whole = getattr(subject.model, "any_context", False)
+    before = split_matrices(subject, generator, whole)
+    if before is None or before.shape[-1] > MAX_SIZE:
+        return None
+    basis = block_diagonalize(before)
+    change, identity = basis.change_of_basis, torch.eye(before.shape[-1])
+    after = in_basis(change, before)
+
+    drawn = generator.draw(np.arange(min(PER_FACTOR, len(generator))))
+    still = in_basis(change, motion_matrices(subject, generator, drawn.moving({}), whole))
+    movement: dict[str, list[float]] = {}
+    for name, steps in drawn.velocity.items():
+        alone = drawn.moving({name: steps})
+        usable = np.flatnonzero(generator.can_render(alone) & (steps != 0))
+        if len(usable):
+            moved = in_basis(change, motion_matrices(subject, generator, alone.rows(usable), whole))
+            # A still sequence gives the identity for MSP, but need not for other methods.
+            shift = (moved - still[usable]).square().mean(0)
+            movement[name] = [
+                float((shift[np.ix_(rows, rows)].sum() / len(rows)).sqrt()) for rows in basis.blocks
+            ]
+
+    found = [
+        {
+            "rows": rows,
+            "movement": {name: amounts[block] for name, amounts in movement.items()},
+            "factors": [name for name in movement if _follows(movement, name, block)],
+        }
+        for block, rows in enumerate(basis.blocks)
+    ]
+    loss = {"before": float(block_loss(before).mean()), "after": float(block_loss(after).mean())}
+    maps = {
+        "change_of_basis": change,
+        "before": (before - identity).abs().mean(0),
+        "after": (after - identity).abs().mean(0),
+    }
+    return Blocks({"block_loss": loss, "found": found}, maps)
+
+
+def _follows(movement: dict[str, list[float]], name: str, block: int) -> bool:
+    amount, by_any = movement[name][block], max(amounts[block] for amounts in movement.values())
+    return amount > max(OF_FACTOR * max(movement[name]), OF_BLOCK * by_any, 1e-3)
+
+
+def only_blocks(matrices: Tensor, change: Tensor, blocks: list[list[int]]) -> Tensor:
+    """The matrices with all but these blocks set to the identity."""
+    change = change.to(matrices.device, torch.double)
+    split = in_basis(change, matrices.double())
+    kept = torch.eye(len(change)).to(split).repeat(len(split), 1, 1)
+    for rows in blocks:
+        block = slice(rows[0], rows[-1] + 1)
+        kept[:, block, block] = split[:, block, block]
+    return in_basis(torch.linalg.inv(change), kept).to(matrices.dtype)

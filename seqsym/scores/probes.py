@@ -1,0 +1,125 @@
+"""Linear probes: what can be read from a transition, and from a frame's latent."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import r2_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from torch import Tensor
+
+from seqsym.baselines.method import can
+from seqsym.generators.sequences import Sequences, as_floats
+from seqsym.scores.subject import Subject
+
+Array = NDArray[Any]
+
+RADIANS = {"angle": 1.0, "hue": 2 * math.pi}
+"""The factors that go round a circle, and what one unit of each is in radians."""
+RIDGES = (0.1, 1.0, 10.0, 100.0, 1000.0, 10_000.0)
+HELD_OUT = 0.2
+CLASS_ITERATIONS = 200
+FEWEST = 10
+"""Sequences that a probe can be fitted to."""
+
+
+@dataclass
+class Readings:
+    """What a model makes of each sequence of a split, beside the truth."""
+
+    motion: Array | None
+    first_frame: Array | None
+    velocity: dict[str, Array]
+    label: Array
+
+
+def read(subject: Subject, sequences: Sequences) -> Readings:
+    motions, firsts, truths = [], [], []
+    for indices in subject.chunks(sequences, "probes"):
+        batch = sequences.batch(indices, subject.device)
+        context = subject.shown(as_floats(batch.frames))
+        motions.append(_motion(subject, context))
+        if can(subject.model, "features"):
+            firsts.append(subject.model.features(context[:, 0]).cpu())
+        truths.append((batch.velocity, batch.label))
+    velocities, labels = zip(*truths, strict=True)
+    velocity = {name: torch.cat([v[name] for v in velocities]).numpy() for name in velocities[0]}
+    return Readings(_joined(motions), _joined(firsts), velocity, torch.cat(labels).numpy())
+
+
+def _motion(subject: Subject, context: Tensor) -> Tensor:
+    """M; else the last two context latents; else whatever its transition is."""
+    model = subject.model
+    if (matrices := subject.matrices(context)) is not None:
+        return matrices.cpu()
+    if can(model, "features"):
+        return torch.cat([model.features(context[:, t]) for t in (-2, -1)], dim=1).cpu()
+    return model.transition(context).cpu()
+
+
+def _joined(parts: list[Tensor]) -> Array | None:
+    if not parts:
+        return None
+    whole = torch.cat(parts)
+    numbers = torch.view_as_real(whole) if whole.is_complex() else whole
+    return numbers.reshape(len(whole), -1).float().numpy() if whole.isfinite().all() else None
+
+
+def transition_probe(train: Readings, tests: dict[str, Readings]) -> dict[str, dict[str, Any]]:
+    """1 − R² of a ridge regression to each velocity that varies, on each of `tests`."""
+    moving = [name for name, values in train.velocity.items() if values.min() < values.max()]
+    if train.motion is None or not moving or len(train.label) < FEWEST:
+        return {}
+    scaler = StandardScaler().fit(train.motion)
+    features, truth = scaler.transform(train.motion.astype(float)), _targets(train, moving)
+    owners = np.array([name for name in moving for _ in range(2 if name in RADIANS else 1)])
+
+    # One fit tries every strength, each on its own copy of the targets.
+    cut = round(len(features) * (1 - HELD_OUT))
+    trial = Ridge(np.repeat(RIDGES, len(owners)), solver="cholesky")
+    copies = np.tile(truth, len(RIDGES))
+    misses = trial.fit(features[:cut], copies[:cut]).predict(features[cut:]) - copies[cut:]
+    best = np.square(misses).mean(0).reshape(len(RIDGES), -1).argmin(0)
+    ridge = Ridge(np.array(RIDGES)[best], solver="cholesky").fit(features, truth)
+
+    found = {}
+    for split, test in tests.items():
+        if test.motion is None or len(test.label) < 2:
+            continue
+        guess = ridge.predict(scaler.transform(test.motion.astype(float)))
+        missed = 1 - r2_score(_targets(test, moving), guess, multioutput="raw_values")
+        factors = {name: float(missed[owners == name].mean()) for name in moving}
+        mean = sum(factors.values()) / len(factors)
+        found[split] = {"mean": mean, "factors": factors, "features": features.shape[1]}
+    return found
+
+
+def _targets(readings: Readings, names: list[str]) -> Array:
+    columns = []
+    for name in names:
+        velocity = readings.velocity[name].astype(float)
+        turn = velocity * RADIANS.get(name, 0)
+        columns += [np.cos(turn), np.sin(turn)] if name in RADIANS else [velocity]
+    return np.stack(columns, axis=1)
+
+
+def class_probe(train: Readings, test: Readings) -> dict[str, Any] | None:
+    """The accuracy of a softmax classifier on the first frame's latent."""
+    if train.first_frame is None or test.first_frame is None:
+        return None
+    if len(train.label) < FEWEST or len(np.unique(train.label)) < 2:
+        return None
+    softmax = LogisticRegression(max_iter=CLASS_ITERATIONS)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the limit is part of the definition
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        probe = make_pipeline(StandardScaler(), softmax).fit(train.first_frame, train.label)
+    accuracy = float(probe.score(test.first_frame, test.label))
+    return {"accuracy": accuracy, "features": train.first_frame.shape[1]}
