@@ -20,7 +20,7 @@ def main(dataset: str, source: str | None = None) -> None:
         hashes = {split: fingerprint(data.split(split)) for split in SPLITS}
         print(f'\n[fingerprints.frames."{"+".join(names)}"]')
         print(*(f'{split} = "{found.whole}"' for split, found in hashes.items()), sep="\n")
-        if len(names) > 1 and location != SAMPLE:  # labels do not depend on the backgrounds
+        if location != SAMPLE and (len(names) > 1 or not recipe.HAS_SAMPLE):  # for any pixels
             print(f'\n[fingerprints.labels."{names[0]}"]')
             print(*(f'{split} = "{found.labels}"' for split, found in hashes.items()), sep="\n")
 

@@ -16,6 +16,8 @@ from seqsym.settings import parse_assignments, parse_sweep
         ("mnist-bg-4", (2, 1), (10, 20), (100_000, 4, 3)),
         ("mnist-bg", (2, 1), (10, 20), (200_000, 4, 3)),
         ("mnist-accel", (5, 5), (20, 20), (100_000, 2, 3)),
+        ("3dshapes", (2, 1), (8, 8), (50_000, 1, 3)),
+        ("smallnorb", (2, 1), (6, 6), (50_000, 1, 4)),
     ],
 )
 def test_built_in_recipes_follow_the_protocol(name, frames, lengths, paper):

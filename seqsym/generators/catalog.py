@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from seqsym.content import RECIPES
 from seqsym.errors import SeqsymError, unknown
 from seqsym.generators.data import Data, Locations
+from seqsym.generators.grid import NorbData, ShapesData
+from seqsym.generators.grid_recipe import NorbRecipe, ShapesRecipe
 from seqsym.generators.mnist import MnistData
 from seqsym.generators.mnist_recipe import MnistRecipe
 from seqsym.generators.recipe import Recipe
@@ -20,13 +22,19 @@ class Family(NamedTuple):
     data: type[Data]
 
 
-FAMILIES = {"mnist": Family(MnistRecipe, MnistData)}
+FAMILIES = {
+    "mnist": Family(MnistRecipe, MnistData),
+    "3dshapes": Family(ShapesRecipe, ShapesData),
+    "smallnorb": Family(NorbRecipe, NorbData),
+}
 
 
 @cache
 def built_in() -> dict[str, Recipe]:
-    paths = sorted(RECIPES.glob("*.toml"), key=lambda path: path.stem)
-    return {path.stem: parse_recipe(_read(path), path) for path in paths}
+    """In the paper's order of families."""
+    recipes = [parse_recipe(_read(path), path) for path in RECIPES.glob("*.toml")]
+    recipes.sort(key=lambda recipe: (list(FAMILIES).index(recipe.family), recipe.name))
+    return {recipe.name: recipe for recipe in recipes}
 
 
 def load_recipe(dataset: str | Path, changes: Mapping[str, Any] | None = None) -> Recipe:

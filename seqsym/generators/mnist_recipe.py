@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from seqsym.generators.recipe import Recipe
+from seqsym.generators.recipe import Recipe, class_list
 from seqsym.settings import Settings
 
 MAX_RANGE = 1000.0
@@ -39,17 +39,6 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
-def _classes(value: Any) -> tuple[int, ...]:
-    """4, "3,4", "0-9", "all" or a list, as sorted classes."""
-    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-    classes: set[int] = set()
-    for item in text.replace(" ", "").replace("all", "0-9").split(","):
-        if not re.fullmatch(r"[0-9](-[0-9])?", item) or item[0] > item[-1]:
-            raise ValueError("should name digits from 0 to 9, as in 4 or 3,4 or 0-9 or all")
-        classes.update(range(int(item[0]), int(item[-1]) + 1))
-    return tuple(sorted(classes))
-
-
 Range = Annotated[tuple[float, float], BeforeValidator(_range), AfterValidator(_ordered)]
 STILL = (0.0, 0.0)
 
@@ -75,7 +64,7 @@ class MnistRecipe(Recipe):
     HAS_SAMPLE = True
 
     family: Literal["mnist"]
-    digits: Annotated[tuple[int, ...], BeforeValidator(_classes)]
+    digits: Annotated[tuple[int, ...], class_list("digits", 9)]
     backgrounds: bool = False
     angle: Rotation = Rotation()
     """In radians."""

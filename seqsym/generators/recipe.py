@@ -1,9 +1,10 @@
 """What every dataset's recipe says, whatever its family."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from seqsym.errors import unknown
 from seqsym.settings import Settings
@@ -46,6 +47,23 @@ def split_named(name: str) -> Split:
     if name not in SPLITS:
         raise unknown("split", name, SPLITS)
     return SPLITS[name]
+
+
+def class_list(noun: str, last: int) -> BeforeValidator:
+    """Reads 3, "1,3", "0-3", "all" or a list, as sorted classes from 0 to `last`."""
+
+    def parse(value: Any) -> tuple[int, ...]:
+        text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        classes: set[int] = set()
+        for item in text.replace(" ", "").replace("all", f"0-{last}").split(","):
+            if not re.fullmatch(rf"[0-{last}](-[0-{last}])?", item) or item[0] > item[-1]:
+                raise ValueError(
+                    f"should name {noun} from 0 to {last}, as in 3 or 1,3 or 0-{last} or all"
+                )
+            classes.update(range(int(item[0]), int(item[-1]) + 1))
+        return tuple(sorted(classes))
+
+    return BeforeValidator(parse)
 
 
 class Lengths(Settings):

@@ -192,6 +192,9 @@ class Generator(Sequences):
     def batch(self, indices: Indices, device: Device = "cpu") -> Batch:
         index = index_array(indices)
         factors = self.draw(index)
+        return self.labelled(self.render(factors, device), index, factors)
+
+    def labelled(self, frames: Tensor, index: Integers, factors: Factors) -> Batch:
         motion = (
             {
                 name: torch.from_numpy(steps * self.units[name])
@@ -200,4 +203,4 @@ class Generator(Sequences):
             for kind in MOTION
         )
         identity = map(torch.from_numpy, (index, factors.label, factors.object))
-        return Batch._make([self.render(factors, device), *identity, *motion])
+        return Batch._make([frames, *identity, *motion])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seqsym.errors import unknown
-from seqsym.sources import backgrounds, mnist
+from seqsym.sources import backgrounds, mnist, shapes3d, smallnorb
 from seqsym.sources.download import Remote
 
 
@@ -28,6 +28,14 @@ STANDARD = {
         [backgrounds.IMAGENETTE],
         backgrounds.load_backgrounds,
         "Imagenette, fast.ai's subset of ImageNet; ImageNet's terms of use apply.",
+    ),
+    "3dshapes": Standard(
+        [shapes3d.REMOTE], shapes3d.load_shapes, "3D Shapes, by Burgess and Kim; Apache-2.0."
+    ),
+    "smallnorb": Standard(
+        smallnorb.REMOTES,
+        smallnorb.load_toys,
+        "The small NORB, by LeCun, Huang and Bottou; for research, and not to be sold.",
     ),
 }
 CREDITS = {name: source.credit for name, source in STANDARD.items()} | {

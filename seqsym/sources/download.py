@@ -10,8 +10,9 @@ import requests
 from filelock import FileLock
 
 from seqsym.console import notice, progress
+from seqsym.errors import SeqsymError
 from seqsym.files import LOCK, PARTIAL
-from seqsym.sources.source import Unavailable
+from seqsym.sources.source import SAMPLE, Unavailable
 
 CONNECT_SECONDS = 4.0
 STALL_SECONDS = 20.0
@@ -85,6 +86,22 @@ def fetch(remotes: Sequence[Remote]) -> Path:
             f"Cannot download {remotes[0].source}: {error}. To use it, put in {folder}:{wanted}"
         ) from None
     return folder
+
+
+def locate(location: str | Path | None, remotes: Sequence[Remote]) -> Path:
+    """The path of a source that has no sample: the one given, else its folder in the cache."""
+    if location is None:
+        try:
+            return fetch(remotes)
+        except Unavailable as error:
+            raise Unavailable(f"{error}\nOr give the path of your copy with --source.") from None
+    path = Path(location).expanduser()
+    if location == SAMPLE or not path.exists():
+        cause = (
+            f"{remotes[0].source} has no sample" if location == SAMPLE else f"There is no {path}"
+        )
+        raise SeqsymError(f"{cause}. Give the path of your copy, or omit --source to download it.")
+    return path
 
 
 def _download(remote: Remote) -> None:

@@ -1,40 +1,26 @@
 """IDX, the file format of MNIST."""
 
-import gzip
 import math
 import struct
-import zlib
 from io import BufferedIOBase
 from pathlib import Path
 
 import numpy as np
 
-from seqsym.errors import SeqsymError
+from seqsym.sources.local import unpacked
 from seqsym.sources.source import Pixels
 
 MAX_BYTES = 1 << 30
-_GZIP = b"\x1f\x8b"
 _UNSIGNED_BYTES = b"\0\0\x08"
 
 
 def read_idx(path: Path) -> Pixels:
     """The array in an IDX file of unsigned bytes, gzipped or not, whatever its name."""
-    try:
-        with _unpacked(path) as file:
+    with unpacked(path) as file:
+        try:
             return _parse(file)
-    except (EOFError, struct.error):
-        reason = "it is cut off"
-    except (gzip.BadGzipFile, zlib.error):
-        reason = "its gzip data is corrupt"
-    except ValueError as error:
-        reason = str(error)
-    raise SeqsymError(f"{path} is damaged: {reason}. Download it again.")
-
-
-def _unpacked(path: Path) -> BufferedIOBase:
-    with path.open("rb") as file:
-        packed = file.read(2) == _GZIP
-    return gzip.open(path) if packed else path.open("rb")
+        except struct.error:
+            raise EOFError from None
 
 
 def _parse(file: BufferedIOBase) -> Pixels:

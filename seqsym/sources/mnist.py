@@ -5,7 +5,6 @@ import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -15,6 +14,7 @@ import numpy as np
 from seqsym.errors import SeqsymError
 from seqsym.sources.download import Remote, fetch
 from seqsym.sources.idx import MAX_BYTES, read_idx
+from seqsym.sources.local import files_under
 from seqsym.sources.source import (
     PARTS,
     SAMPLE,
@@ -43,7 +43,6 @@ CONTENT_HASHES = {
     "sample-digits": "c662894a6dabbdbcb574301191731924b9282942b4e61293bd13b74a819c93df",
 }
 SAMPLE_TRAIN_PER_CLASS = 450
-SEARCH_DEPTH = 4
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ def _read(path: Path) -> list[Pixels]:
             "Give the folder that holds them."
         )
     # One of the four files stands for its folder.
-    files = list(_files(path if path.is_dir() else path.parent, SEARCH_DEPTH))
+    files = list(files_under(path if path.is_dir() else path.parent))
     found = {name: [file for file in files if _mnist_name(file) == name] for name in FILES}
     missing = [name for name, copies in found.items() if not copies]
     if not missing:
@@ -109,16 +108,6 @@ def _read(path: Path) -> list[Pixels]:
         f"{path} lacks {', '.join(missing)} (plain or .gz). "
         "Give the folder with MNIST's four files, or Keras's mnist.npz."
     )
-
-
-def _files(folder: Path, depth: int) -> Iterator[Path]:
-    for entry in sorted(folder.iterdir()):
-        if entry.name.startswith("."):
-            continue
-        if entry.is_file():
-            yield entry
-        elif entry.is_dir() and depth > 1:
-            yield from _files(entry, depth - 1)
 
 
 def _mnist_name(path: Path) -> str | None:

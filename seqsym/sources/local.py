@@ -1,0 +1,76 @@
+"""Files that a user already has: finding them, opening them, and telling what they are."""
+
+import contextlib
+import gzip
+import hashlib
+import zlib
+from collections.abc import Iterator
+from io import BufferedIOBase
+from pathlib import Path
+
+from seqsym.errors import SeqsymError
+from seqsym.files import json_hash, write_whole
+from seqsym.sources.download import cache_dir
+
+SEARCH_DEPTH = 4
+REMEMBER_BYTES = 16 << 20
+"""A smaller file is hashed in no time."""
+
+_IMPOSTORS = {
+    b"version https://git-lfs": "it is a Git LFS pointer, which `git lfs pull` would replace",
+    b"MATLAB": "it is a real MATLAB file, which the published files are not",
+    b"<": "it is a web page",
+}
+
+
+def files_under(folder: Path, depth: int = SEARCH_DEPTH) -> Iterator[Path]:
+    for entry in sorted(folder.iterdir()):
+        if entry.name.startswith("."):
+            continue
+        if entry.is_file():
+            yield entry
+        elif entry.is_dir() and depth > 1:
+            yield from files_under(entry, depth - 1)
+
+
+def impostor(head: bytes) -> str | None:
+    """What a file that starts so is, if it is something that often stands in for data."""
+    return next((what for start, what in _IMPOSTORS.items() if head.startswith(start)), None)
+
+
+def is_gzipped(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+@contextlib.contextmanager
+def unpacked(path: Path) -> Iterator[BufferedIOBase]:
+    """Open a file, gzipped or not. Its reader raises EOFError, or ValueError with the reason."""
+    try:
+        with gzip.open(path) if is_gzipped(path) else path.open("rb") as file:
+            yield file
+            return
+    except EOFError:
+        reason = "it is cut off"
+    except (gzip.BadGzipFile, zlib.error):
+        reason = "its gzip data is corrupt"
+    except ValueError as error:
+        reason = str(error)
+    raise SeqsymError(f"Cannot use {path}: {reason}. Download it again.")
+
+
+def remembered_hash(path: Path, algorithm: str = "sha256", unpack: bool = False) -> str:
+    """A file's hash. The cache keeps that of a large one for as long as the file is untouched."""
+    status = path.stat()
+    stamp = [str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    note = cache_dir() / "hashes" / json_hash([*stamp, algorithm, unpack])
+    with contextlib.suppress(OSError):
+        return note.read_text(encoding="ascii")
+    with unpacked(path) if unpack else path.open("rb") as file:
+        digest = hashlib.new(algorithm, usedforsecurity=False)
+        while piece := file.read(1 << 20):
+            digest.update(piece)
+        if file.tell() >= REMEMBER_BYTES:
+            with contextlib.suppress(OSError):  # a read-only cache only costs time
+                write_whole(note, digest.hexdigest())
+    return digest.hexdigest()
