@@ -21,6 +21,10 @@ os.environ.pop("SEQSYM_MIRROR", None)
 SHARED = Path(os.environ.get("SEQSYM_TEST_DATA", Path(__file__).parents[2] / "shared")).resolve()
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "in_full: its runs also draw films and search for blocks")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _never_the_users_cache(tmp_path_factory):
     os.environ["SEQSYM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
@@ -71,7 +75,7 @@ class Cli:
         """The message of a command that must fail, and with no traceback."""
         result = self.invoke(*parts)
         assert result.exit_code != 0, result.output
-        assert result.stderr.count("Error: ") == 1, result.stderr
+        assert f"\n{result.stderr}".count("\nError: ") == 1, result.stderr
         return result.stderr.partition("Error: ")[2]
 
 

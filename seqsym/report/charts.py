@@ -38,7 +38,9 @@ def horizons(table: Table) -> Figure | None:
             steps = np.arange(1, len(means) + 1)
             colour, dashes = GREYS[row.name] if row.kind == "baseline" else _style(table, row)
             marker = "o" if row.results else None
-            axes.plot(steps, means, dashes, c=colour, marker=marker, ms=2.5, lw=1.2, label=_name(row))
+            axes.plot(
+                steps, means, dashes, c=colour, marker=marker, ms=2.5, lw=1.2, label=_name(row)
+            )
             axes.fill_between(steps, means - spreads, means + spreads, fc=colour, alpha=0.18)
             tops.append(np.nanmax(means))
         split, score, _ = panel.columns[0].path
@@ -139,7 +141,9 @@ def _with_legend(figure: Figure, plots: Sequence[Axes]) -> Figure:
     for axes in plots:
         handles, names = axes.get_legend_handles_labels()
         entries.update(zip(names, handles, strict=True))
-    figure.legend(entries.values(), entries, loc="outside right center", fontsize=FONT, frameon=False)
+    figure.legend(
+        entries.values(), entries, loc="outside right center", fontsize=FONT, frameon=False
+    )
     return figure
 
 

@@ -9,7 +9,8 @@ from seqsym.report.tables import grouped, run_rows
 
 def best_on_val(results: Iterable[Result]) -> Iterator[str]:
     """A sentence for each method that was run with several settings on the same data."""
-    for rivals in grouped(results, lambda result: (result.data.identity, result.method)):
+    trained = [result for result in results if result.origin == "bench"]
+    for rivals in grouped(trained, lambda result: (result.data.identity, result.method)):
         score = rivals[0].settings["select"]
         path = ("val", score, "mean" if score == "transition_probe" else 0)
         rows = list(run_rows(rivals, [Column("val", score, path)]))

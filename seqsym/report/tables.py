@@ -153,7 +153,7 @@ def _averages(seeds: list[Metrics], columns: Sequence[Column]) -> dict[str, Valu
 def _mark_best(runs: list[Row], columns: Sequence[Column]) -> None:
     for column in columns:
         rivals = [row for row in runs if column.key in row.values]
-        if column.best and len(rivals) > 1:
+        if column.best and len({row.values[column.key].mean for row in rivals}) > 1:
             best = column.best(row.values[column.key].mean for row in rivals)
             for row in rivals:
                 if row.values[column.key].mean == best:
