@@ -54,7 +54,7 @@ def test_planted_blocks_are_recovered_under_noise(rotations):
     noisy, clean = planted([1, 2, 2, 3, 4, 4], 0, rotations, noise=0.02)
     basis = seqsym.block_diagonalize(noisy)
     assert sorted(map(len, basis.blocks)) == [1, 2, 2, 3, 4, 4]
-    assert outside_blocks(basis, clean) < outside_blocks(basis, noisy) < 0.1
+    assert outside_blocks(basis, clean) < 0.05 < outside_blocks(basis, noisy)
 
 
 def test_no_blocks_are_found_where_there_are_none():

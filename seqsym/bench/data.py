@@ -1,7 +1,8 @@
 """A run's data: rendered on demand, or read from a folder of shards."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from seqsym.generators.data import Data, Locations
 from seqsym.generators.draws import Draws, Integers
 from seqsym.generators.fingerprint import fingerprint
 from seqsym.generators.recipe import Recipe, Split
-from seqsym.generators.sequences import Sequences, as_floats
+from seqsym.generators.sequences import Batch, Device, Indices, Sequences, as_floats, index_array
 from seqsym.scores.prediction import prediction_error
 from seqsym.scores.subject import Subject
 from seqsym.scores.suite import Metrics
@@ -30,6 +31,7 @@ STEPS_AT_ONCE = 16
 LAWS = Split("laws", "test")
 """The group laws are tried on test objects, with the motions of training."""
 LAW_TRIALS = 512
+KEPT_BYTES = 256 << 20
 
 
 class RunData:
@@ -85,7 +87,11 @@ class RunData:
         if name == "laws":
             count = min(LAW_TRIALS, self.recipe.counts.test)
             return self.fresh.generator(LAWS, 0, self.recipe.length(LAWS), count)
-        return self.fresh.for_blocks() if name == "blocks" else self.fresh.split(name)
+        if name == "blocks":
+            return self.fresh.for_blocks()
+        sequences = self.fresh.split(name)
+        size = len(sequences) * sequences.length * prod(sequences.frame_shape)
+        return _Kept(sequences) if sequences.split.length_like and size < KEPT_BYTES else sequences
 
     def required(self, name: str) -> Sequences:
         sequences = self.split(name)
@@ -151,6 +157,23 @@ class RunData:
                 for name, split in splits.items()
             }
         return scores
+
+
+class _Kept(Sequences):
+    """A split that the scores go through many times, rendered only once."""
+
+    def __init__(self, source: Sequences) -> None:
+        self.source, self.split, self.frame_shape = source, source.split, source.frame_shape
+        self.count, self.length = source.count, source.length
+
+    def batch(self, indices: Indices, device: Device = "cpu") -> Batch:
+        chosen = _whole(self.source).sequence(index_array(indices))  # type: ignore[arg-type]
+        return chosen._replace(frames=chosen.frames.to(device))
+
+
+@lru_cache(maxsize=3)  # one dataset's test, val and long
+def _whole(sequences: Sequences) -> Batch:
+    return sequences.batch(range(len(sequences)))
 
 
 class _Epochs:

@@ -90,7 +90,8 @@ def orthogonality(table: Table) -> Figure | None:
             if points:
                 colour, marker = _style(table, row)[0], "." if len(points) < 9 else None
                 axes.plot(*np.transpose(points), lw=1, c=colour, marker=marker, label=_name(row))
-    axes.set_yscale("log")
+    if axes.dataLim.ymax > 30 * axes.dataLim.ymin:
+        axes.set_yscale("log")
     _label(axes, "training step", "mean ‖I − M·Mᵀ‖²")
     return _with_legend(figure, [axes]) if axes.lines else None
 

@@ -103,10 +103,10 @@ def factors_alone(subject: Subject, sequences: Sequences, result: Result) -> Fig
 
 
 def _liveliest(velocity: Mapping[str, Tensor]) -> list[int]:
-    """Two sequences in which every factor moves visibly: each near half its top speed."""
+    """Two sequences in which every factor moves visibly: each near a third of its top speed."""
     speeds = torch.stack([values.abs().double() for values in velocity.values()])
     shares = speeds / speeds.amax(1, keepdim=True).clamp_min(1e-9)
-    return ((shares - 0.55).abs().sum(0)).argsort(stable=True)[:2].tolist()
+    return ((shares - 0.35).abs().sum(0)).argsort(stable=True)[:2].tolist()
 
 
 def _times(subject: Subject, steps: int) -> list[str]:
