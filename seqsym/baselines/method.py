@@ -40,7 +40,7 @@ class Method(nn.Module):
         rollout(frame, moves, steps)  B × steps × C × H × W, from one frame and a transition alone
         predict(context, steps)       B × steps × C × H × W
 
-    docs/methods.md lists the optional extras, such as an optimiser of its own.
+    docs/extending.md lists the optional extras, such as an optimiser of its own.
     """
 
     def __init__(self, task: Task) -> None:
