@@ -14,9 +14,10 @@ from seqsym.baselines.registry import BUILT_IN
 from seqsym.bench.config import Setup
 from seqsym.bench.external import score_external
 from seqsym.bench.machine import choose_device, choose_tier
-from seqsym.bench.plan import Request, check_methods, datasets, plan
+from seqsym.bench.plan import plan
+from seqsym.bench.request import RECIPE_KEYS, Request
 from seqsym.bench.result import Cost, Result
-from seqsym.errors import SeqsymError
+from seqsym.errors import SeqsymError, unknown
 from seqsym.files import file_hash
 from seqsym.generators.data import Location, Locations
 from seqsym.launch.job import carry_out
@@ -58,9 +59,11 @@ def run(
         Path(data) if data else None,
         Path(out),
     )
-    runs = plan(request)
-    check_methods(runs, chosen)
-    results = [carry_out(one, chosen, force) for one in runs]
+    planned = plan(request)
+    for reason in planned.missing.values():
+        raise SeqsymError(reason)
+    planned.check(chosen)
+    results = [carry_out(one, chosen, force) for one in planned.runs]
     print(summary(results))
     return results
 
@@ -117,10 +120,13 @@ def evaluate(
         [],
         choose_tier(tier, choose_device(None)),
         [] if dataset is None else [dataset],
+        settings={key: [value] for key, value in (settings or {}).items()},
         locations=Locations(source, backgrounds),
         data=Path(data) if data else None,
     )
-    found, *others = datasets(request, {key: [value] for key, value in (settings or {}).items()})
+    for key in request.changes(to_recipe=False)[0]:
+        raise unknown("key of a recipe", key, sorted(RECIPE_KEYS))
+    found, *others = request.each_dataset()
     if others:
         raise SeqsymError("A trained model is scored on one dataset. Name it.")
     setup = Setup(

@@ -16,6 +16,14 @@ PARTIAL = ".partial"
 LOCK = ".lock"
 
 
+class Busy(SeqsymError):
+    def __str__(self) -> str:
+        folder = self.args[0]
+        return (
+            f"Another seqsym process is writing to {folder}. Wait for it, or choose another --out."
+        )
+
+
 @contextmanager
 def whole(path: Path) -> Iterator[BinaryIO]:
     """Open a file for writing that takes the name `path` only once it is complete and on disk."""
@@ -44,15 +52,25 @@ def exclusive(folder: Path) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        raise SeqsymError(
-            f"Another seqsym process is writing to {folder}. Wait for it, or choose another --out."
-        ) from None
+        raise Busy(folder) from None
     try:
         for leftover in folder.rglob(f".*{PARTIAL}"):
             leftover.unlink()
         yield
     finally:
         lock.release()
+
+
+def is_busy(folder: Path) -> bool:
+    if not (folder / LOCK).exists():
+        return False
+    try:
+        with FileLock(folder / LOCK, timeout=0):
+            return False
+    except Timeout:
+        return True
+    except OSError:  # a folder that is only there to be read
+        return False
 
 
 def file_hash(path: Path, algorithm: str = "sha256") -> str:

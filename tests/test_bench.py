@@ -13,7 +13,8 @@ import seqsym
 from seqsym.baselines.presets import Training
 from seqsym.bench import train
 from seqsym.bench.data import RunData
-from seqsym.bench.plan import Request, plan
+from seqsym.bench.plan import plan
+from seqsym.bench.request import Request
 from seqsym.bench.result import Cost
 from seqsym.bench.standard import data_departures, training_departures
 from seqsym.generators.catalog import load_recipe
@@ -94,7 +95,9 @@ def test_each_identity_has_a_folder_of_its_own(cli):
         "--set hue=off",
         "--digits 3",
     ]
-    folders = {cli(BENCH, change, "--dry-run").stdout.split()[-1] for change in changes}
+    folders = {
+        cli(BENCH, change, "--dry-run").stdout.partition("\n")[0].split()[-1] for change in changes
+    }
     assert len(folders) == len(changes)
     assert cli(BENCH, "--set m=64 --dry-run").stdout == cli(BENCH, "--dry-run").stdout
     assert not Path("runs").exists()
@@ -208,7 +211,7 @@ def test_the_paper_tier_trains(cli, shared):
 def test_what_makes_a_run_standard(shared, tier, source, settings, seed, reason):
     locations = Locations(shared("data/mnist") if source == "real" else source)
     sweep = {key: [value] for key, value in settings.items()}
-    (run,) = plan(Request(["msp"], tier, (), [seed], sweep, locations))
+    (run,) = plan(Request(["msp"], tier, (), [seed], sweep, locations)).runs
     steps, batch = run.config.training.steps, run.config.training.batch_size
     cost = Cost(steps=steps, training_sequences=steps * batch)
     reasons = data_departures(run.config, run.data)

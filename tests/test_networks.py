@@ -1,8 +1,8 @@
 import pytest
 import torch
-from literal_networks import literal
 
 from seqsym import SeqsymError, Task
+from seqsym.baselines.literal import literal
 from seqsym.baselines.msp import MSP
 from seqsym.baselines.resnet import UpBlock
 

@@ -50,7 +50,7 @@ def test_the_example_learns(cli):
 
 def test_an_edited_method_never_gets_an_old_result(cli):
     def folder():
-        return cli(BENCH, "my.py:Mine --dry-run").stdout.split()[-1]
+        return cli(BENCH, "my.py:Mine --dry-run").stdout.partition("\n")[0].split()[-1]
 
     variant("def unused(self):\n        from my_layers import size")
     Path("my_layers.py").write_text("size = 1\n")

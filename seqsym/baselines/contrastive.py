@@ -12,11 +12,11 @@ from seqsym.baselines.sequence_net import SequenceNet
 
 def contrastive_loss(views: Tensor, temperature: float) -> Tensor:
     """Of B × V × D views. Each must pick out the next view of its row, cyclically, from all."""
-    # At a temperature of 0.01, the rounding of bfloat16 would be as large as the differences.
-    with torch.autocast(views.device.type, enabled=False):
-        precise = views.to(torch.promote_types(views.dtype, torch.float32))
-        directions = F.normalize(precise, dim=-1).flatten(0, 1)
-        logits = directions @ directions.T / temperature
+    # In float64, which autocast and TF32 leave alone: a low temperature magnifies their rounding.
+    directions = F.normalize(views.double(), dim=-1).flatten(0, 1)
+    logits = (directions @ directions.T / temperature).to(
+        torch.promote_types(views.dtype, torch.float32)
+    )
     places = torch.arange(len(logits), device=views.device)
     positives = places.view(views.shape[:2]).roll(-1, dims=1).flatten()
     return F.cross_entropy(logits.masked_fill(places[:, None] == places, -torch.inf), positives)

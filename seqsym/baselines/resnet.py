@@ -1,7 +1,7 @@
 """The paper's residual networks.
 
 Each block is computed in a form that is cheaper than the paper's description and exactly equal to
-it, with the same parameters. tests/literal_networks.py has the description; a test ties the two.
+it, with the same parameters. literal.py has the description; a test ties the two.
 """
 
 import math

@@ -21,6 +21,7 @@ CHECKPOINT = "checkpoint.safetensors"
 class Progress:
     step: int = 0
     seconds: float = 0.0
+    compiled: bool = False
     losses: list[float] = field(default_factory=list)
     """Since the last entry in the log."""
     log: list[dict[str, float]] = field(default_factory=list)
@@ -63,6 +64,11 @@ def load_checkpoint(folder: Path, model: nn.Module, optimizer: torch.optim.Optim
     state = _put_tensors(outline["state"], tensors)
     model.load_state_dict(state["model"])
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state["optimizer"]})
+    # Fused optimisers need their state laid out in memory as its parameter is.
+    for parameter, held in optimizer.state.items():
+        for name, value in held.items():
+            if isinstance(value, Tensor) and value.ndim == 4 and value.shape == parameter.shape:
+                held[name] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
     torch.set_rng_state(state["random"])
     device = next(model.parameters()).device
     if device.type == "cuda" and state["cuda_random"] is not None:

@@ -26,12 +26,17 @@ from seqsym.scores.suite import Metrics
 from seqsym.shards.read import StoredSplit
 from seqsym.shards.verify import read_manifest
 
-STEPS_AT_ONCE = 16
-"""Batches are made this many at a time, which spreads the cost of a call."""
+BYTES_AT_ONCE = {"cpu": 4 << 20, "cuda": 64 << 20}
+"""Batches are made many at a time, which spreads the cost of a call and of a copy to the GPU."""
 LAWS = Split("laws", "test")
 """The group laws are tried on test objects, with the motions of training."""
 LAW_TRIALS = 512
 KEPT_BYTES = 256 << 20
+
+
+def task_of(recipe: Recipe, frame_shape: tuple[int, int, int]) -> Task:
+    (size, _, channels), paper = frame_shape, recipe.paper
+    return Task(size, channels, recipe.context, recipe.predicted, paper.width, paper.blocks)
 
 
 class RunData:
@@ -70,9 +75,7 @@ class RunData:
 
     @cached_property
     def task(self) -> Task:
-        recipe, (size, _, channels) = self.recipe, self.required("test").frame_shape
-        paper = recipe.paper
-        return Task(size, channels, recipe.context, recipe.predicted, paper.width, paper.blocks)
+        return task_of(self.recipe, self.required("test").frame_shape)
 
     def split(self, name: str) -> Sequences | None:
         """Sequences for scoring: the folder's if it has them, else rendered with seed 0."""
@@ -127,8 +130,10 @@ class RunData:
         else:
             sequences = self.required("train")
             order = _Epochs(seed, len(sequences))
-        for first in steps[::STEPS_AT_ONCE]:
-            places = np.arange(first * size, min(first + STEPS_AT_ONCE, steps.stop) * size)
+        batch_bytes = size * sequences.length * prod(sequences.frame_shape)
+        at_once = max(1, BYTES_AT_ONCE[device.type] // batch_bytes)
+        for first in steps[::at_once]:
+            places = np.arange(first * size, min(first + at_once, steps.stop) * size)
             frames = sequences.batch(order(places) if order else places, device).frames
             yield from map(as_floats, frames[:, :length].split(size))
 

@@ -32,9 +32,11 @@ def load(
     return model.to(device).eval()
 
 
-def open_run(folder: Path, paths: Paths, method: str | type | None = None) -> Run:
+def open_run(
+    folder: Path, paths: Paths, method: str | None = None, config: Config | None = None
+) -> Run:
     """A run with its method and its data, which are where they were unless `paths` says not."""
-    config = _config(folder)
+    config = config or _config(folder)
     spec = _method(config, method)
     paths = config.paths.model_copy(update=paths.model_dump(exclude_none=True))
     locations = Locations(paths.source, paths.backgrounds)

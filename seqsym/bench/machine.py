@@ -2,6 +2,7 @@
 
 import platform
 import subprocess
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -26,6 +27,15 @@ def choose_device(name: str | None) -> torch.device:
     if number and int(number) >= torch.cuda.device_count():
         raise SeqsymError(f"There is no {name}; the last is cuda:{torch.cuda.device_count() - 1}.")
     return torch.device(name)
+
+
+def choose_devices(names: Sequence[str]) -> list[torch.device]:
+    """By default every GPU, or else the CPU."""
+    if names and list(names) != ["cuda"]:
+        return [choose_device(name) for name in names]
+    if (device := choose_device(names[0] if names else None)).type == "cpu":
+        return [device]
+    return [torch.device("cuda", number) for number in range(torch.cuda.device_count())]
 
 
 def choose_tier(tier: Tier | None, device: torch.device) -> Tier:

@@ -29,6 +29,7 @@ class Cost(BaseModel):
     training_seconds: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     hardware: str | None = None
     precision: str | None = None
+    compiled: bool | None = None
     weights_sha256: str | None = None
 
 

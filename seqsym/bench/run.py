@@ -57,17 +57,18 @@ class Run:
 
     def execute(self, device: torch.device, force: bool = False) -> Result:
         """The run's result: read if it is there, else trained from wherever it had got to."""
-        if self.finished and not force:
-            notice(f"{self.title}: already done (--force repeats it).")
-            return Result.read(self.folder)
-        self.data.check()
-        with seeded(self.config.seed):
-            model = self._build(device)
-            with exclusive(self.folder):
-                if force:
-                    self._clear()
-                self.config.write(self.folder)
-                return self._train_and_score(model, device)
+        if force or not self.finished:
+            self.data.check()
+            with seeded(self.config.seed):
+                model = self._build(device)
+                with exclusive(self.folder):
+                    if force:
+                        self.clear()
+                    if not self.finished:  # else another process has just done it
+                        self.config.write(self.folder)
+                        return self._train_and_score(model, device)
+        notice(f"{self.title}: already done (--force repeats it).")
+        return Result.read(self.folder)
 
     def rescore(self, device: torch.device) -> Result:
         """Score the stored weights again. What is recorded of their training stays."""
@@ -94,7 +95,8 @@ class Run:
     def _build(self, device: torch.device) -> nn.Module:
         return self.method.build(self.config.task, self.config.options).to(device)
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
+        """Forget all that was done. The caller holds the folder's lock."""
         for name in (Result.FILE, CHECKPOINT, WEIGHTS, LOG):
             (self.folder / name).unlink(missing_ok=True)
         shutil.rmtree(self.folder / FIGURES, ignore_errors=True)
@@ -113,6 +115,7 @@ class Run:
         cost = self._cost(model)
         cost.training_seconds, cost.hardware = state.seconds, machine.hardware(device)
         cost.precision = machine.precision(self.config.training, device)
+        cost.compiled = state.compiled
         result = record(self.config, self.data, cost, scores, self.folder)
         if scores:
             (self.folder / CHECKPOINT).unlink()

@@ -13,11 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqsym.baselines.method import can
-from seqsym.baselines.presets import Training
 from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint
 from seqsym.bench.config import Config
 from seqsym.bench.data import RunData
+from seqsym.bench.step import Stepper, kernels
 from seqsym.console import Bar, duration, notice, progress
 from seqsym.files import write_whole
 from seqsym.scores.matrices import orthogonality
@@ -28,6 +27,8 @@ LOG_EVERY = 50
 CHECKPOINT_SECONDS = 30.0
 CHECKPOINT_PATIENCE = 50
 """Training goes on for at least this many times as long as the last save took."""
+STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGUSR2")
+"""The last is Slurm's warning that a job's time is running out."""
 
 
 class Diverged(Exception):
@@ -35,39 +36,13 @@ class Diverged(Exception):
         self.state = state
 
 
-class Stepper:
-    """Takes one optimiser step on one batch."""
-
-    def __init__(self, model: Any, training: Training) -> None:
-        self.model, self.training = model, training
-        if can(model, "optimizer"):
-            self.optimizer = model.optimizer(training.lr)
-        else:
-            fused = not any(parameter.is_complex() for parameter in model.parameters())
-            betas = (0.9, training.beta2)
-            self.optimizer = torch.optim.Adam(model.parameters(), training.lr, betas, fused=fused)
-        self.peaks = [group["lr"] for group in self.optimizer.param_groups]
-
-    def __call__(self, frames: Tensor, step: int) -> Tensor:
-        model, training = self.model, self.training
-        for group, peak in zip(self.optimizer.param_groups, self.peaks, strict=True):
-            group["lr"] = peak * training.rate(step)
-        warming_up = step < training.warmup * training.steps and can(model, "warmup_loss")
-        loss = model.warmup_loss(frames) if warming_up else model.loss(frames)
-        self.optimizer.zero_grad()
-        loss.backward()
-        if training.clip:
-            torch.nn.utils.clip_grad_norm_(model.parameters(), training.clip)
-        self.optimizer.step()
-        return loss.detach()
-
-
 def train(
     model: Any, config: Config, data: RunData, folder: Path, device: torch.device
 ) -> Progress:
     """Train from the folder's checkpoint, or from the start, to the last step."""
     training = config.training
-    stepper = Stepper(model.train(), training)
+    # A user's code may count on the usual memory layout.
+    stepper = Stepper(model.train(), training, device.type == "cuda" and config.code is None)
     state = load_checkpoint(folder, model, stepper.optimizer)
     if state.step:
         notice(f"Resuming at step {state.step:,}.")
@@ -77,7 +52,11 @@ def train(
     losses: list[Tensor] = []  # kept on the device, so that a step never waits for it
     started, next_save = time.monotonic() - state.seconds, time.monotonic() + CHECKPOINT_SECONDS
 
-    with progress("Training", training.steps, state.step) as bar, _held_signals() as signals:
+    with (
+        kernels(training, device),
+        progress("Training", training.steps, state.step) as bar,
+        _held_signals() as signals,
+    ):
         for frames in batches:
             losses.append(stepper(frames, state.step))
             state.step += 1
@@ -89,6 +68,7 @@ def train(
             if logs or saves:
                 state.losses += torch.stack(losses).tolist()
                 state.seconds = time.monotonic() - started
+                state.compiled = stepper.compiled is not None
                 losses.clear()
                 if not math.isfinite(sum(state.losses)) or (saves and not _finite(model)):
                     raise Diverged(state)
@@ -135,10 +115,10 @@ def _log(state: Progress, stepper: Stepper, context: Tensor, folder: Path, bar: 
 
 @contextmanager
 def _held_signals() -> Iterator[list[int]]:
-    """Hold Ctrl-C and SIGTERM back until the block ends. A second one takes effect at once."""
+    """Hold the signals to stop back until the block ends. A second one takes effect at once."""
     caught: list[int] = []
     in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+    numbers = [n for n in signal.Signals if n.name in STOP_SIGNALS and in_main_thread]
     before = {n: signal.getsignal(n) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
 
     def restore() -> None:

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -46,3 +47,37 @@ def comma_list(
             raise click.BadParameter(f"'{text}' is not a list such as 1,2,3.") from None
 
     return convert
+
+
+def slurm(gpus: int, cpus: int) -> Callable[[Command], Command]:
+    """Adds --slurm and its options. The command gets them as one argument, `cluster`."""
+
+    def number(name: str, low: int, default: int | None, text: str) -> Callable[[Command], Command]:
+        kind = click.IntRange(low)
+        return click.option(
+            f"--slurm-{name}", type=kind, default=default, show_default=True, metavar="N", help=text
+        )
+
+    def decorate(command: Command) -> Command:
+        @click.option(
+            "--slurm", metavar="PARTITION", help="Send the work to Slurm, and wait for it."
+        )
+        @number("time", 1, 240, "Minutes for a job, after which it is saved and requeued.")
+        @number("gpus", 0, gpus, "GPUs for a job.")
+        @number("cpus", 1, cpus, "Cores for a job.")
+        @number("memory", 1, None, "GB for a job.  [default: the partition's]")
+        @click.option("--slurm-account", metavar="NAME", help="The account to charge.")
+        @wraps(command)
+        def with_cluster(slurm: str | None, **given: Any) -> None:
+            wishes = [
+                given.pop(f"slurm_{n}") for n in ("time", "gpus", "cpus", "memory", "account")
+            ]
+            if slurm is None:
+                return command(cluster=None, **given)
+            from seqsym.launch.slurm import Cluster
+
+            return command(cluster=Cluster(slurm, *wishes), **given)
+
+        return with_cluster
+
+    return decorate

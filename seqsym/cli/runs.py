@@ -1,13 +1,16 @@
 """Commands that make and score runs."""
 
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import click
 
 from seqsym.cli import options
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
+
+if TYPE_CHECKING:
+    from seqsym.launch.slurm import Cluster
 
 
 @click.command()
@@ -41,12 +44,19 @@ from seqsym.errors import SeqsymError
 @click.option("--data", type=options.EXISTING_FOLDER, help="Train on these shards.")
 @options.source
 @options.backgrounds
-@options.device
-@click.option("--dry-run", is_flag=True, help="List the runs, and do none.")
+@click.option(
+    "--device",
+    "devices",
+    callback=options.comma_list(),
+    metavar="cpu|cuda[:N][,…]",
+    help="Each does one run at a time.  [default: every GPU, or the CPU]",
+)
+@click.option("--dry-run", is_flag=True, help="List the runs and their cost, and do none.")
 @click.option("--force", is_flag=True, help="Repeat runs that are done or begun.")
 @click.option(
     "--out", type=options.FOLDER, default="runs", show_default=True, help="Where runs go."
 )
+@options.slurm(gpus=1, cpus=4)
 def bench(
     methods: tuple[str, ...],
     datasets: tuple[str, ...],
@@ -58,7 +68,8 @@ def bench(
     data: Path | None,
     source: str | None,
     backgrounds: str | None,
-    device: str | None,
+    devices: tuple[str, ...],
+    cluster: "Cluster | None",
     dry_run: bool,
     force: bool,
     out: Path,
@@ -67,28 +78,40 @@ def bench(
 
     The same command again skips the runs that are done, and resumes one that was interrupted.
     """
-    from seqsym.bench.machine import choose_device, choose_tier
-    from seqsym.bench.plan import Request, check_methods, plan
+    from seqsym.bench.machine import choose_devices, choose_tier
+    from seqsym.bench.plan import plan
+    from seqsym.bench.request import Request
     from seqsym.generators.data import Locations
-    from seqsym.launch.job import carry_out
+    from seqsym.launch import sweep
+    from seqsym.launch.dry_run import dry_run as describe
     from seqsym.report.summary import summary
     from seqsym.settings import parse_sweep
 
-    chosen = choose_device(device)
-    tier = choose_tier(tier, chosen)
+    if cluster and not tier:
+        raise SeqsymError("--slurm needs --tier, since a login node has no GPU to choose it by.")
+    chosen = choose_devices(["cpu"] if cluster else devices)
+    tier = choose_tier(tier, chosen[0])
     flags = {key: [v] for key, v in (("digits", digits), ("steps", steps)) if v is not None}
     settings, locations = parse_sweep(assignments) | flags, Locations(source, backgrounds)
-    runs = plan(Request(methods, tier, datasets, seeds, settings, locations, data, out))
+    request = Request(methods, tier, datasets, seeds, settings, locations, data, out)
     if dry_run:
-        for run in runs:
-            click.echo(f"{'done ' if run.finished else 'to do'}  {run.title}  {run.folder}")
+        click.echo("\n".join(describe(request)))
         return
 
-    check_methods(runs, chosen)
-    results = [carry_out(run, chosen, force) for run in runs]
-    click.echo(summary(results))
-    if failed := [result.title for result in results if result.status != "finished"]:
-        raise SeqsymError(f"Diverged: {'; '.join(failed)}.")
+    if cluster:
+        cluster.check()
+    planned = plan(request)
+    planned.check(chosen[0])
+    for dataset in planned.missing:
+        notice(f"A source of {dataset} is missing. The other runs go on.")
+    if cluster:
+        outcome = sweep.sweep_on(cluster, planned.runs, out, force)
+    else:
+        outcome = sweep.sweep(planned.runs, chosen, force)
+    if outcome.results:
+        click.echo(summary(outcome.results))
+    if failures := [*outcome.failures, *(f"{n}: {why}" for n, why in planned.missing.items())]:
+        raise SeqsymError("\n".join(["Not every run succeeded.", *failures]))
 
 
 @click.command("eval")

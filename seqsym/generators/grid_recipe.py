@@ -31,6 +31,7 @@ class Shapes(Settings):
 
 
 class ShapesRecipe(GridRecipe):
+    FRAME = (64, 64, 3)
     MOVABLE = ("floor_hue", "wall_hue", "object_hue", "scale", "orientation")
 
     family: Literal["3dshapes"]
@@ -38,6 +39,7 @@ class ShapesRecipe(GridRecipe):
 
 
 class NorbRecipe(GridRecipe):
+    FRAME = (96, 96, 1)
     MOVABLE = ("elevation", "azimuth")
 
     family: Literal["smallnorb"]

@@ -61,6 +61,7 @@ class Acceleration(Settings):
 
 
 class MnistRecipe(Recipe):
+    FRAME = (32, 32, 3)
     HAS_SAMPLE = True
 
     family: Literal["mnist"]

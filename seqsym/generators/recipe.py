@@ -94,6 +94,8 @@ class PaperTier(Settings):
 
 
 class Recipe(Settings):
+    FRAME: ClassVar[tuple[int, int, int]]
+    """Height, width and channels, for planning when the source is not at hand."""
     HAS_SAMPLE: ClassVar[bool] = False
     """Whether the quick tier uses the embedded sample in place of the published sources."""
     TRAINS_ON_SHARDS: ClassVar[bool] = False

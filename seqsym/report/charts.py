@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
@@ -138,12 +139,16 @@ def _name(row: Row) -> str:
 
 
 def _with_legend(figure: Figure, plots: Sequence[Axes]) -> Figure:
-    entries = {}
+    entries: dict[str, Artist] = {}
     for axes in plots:
         handles, names = axes.get_legend_handles_labels()
         entries.update(zip(names, handles, strict=True))
     figure.legend(
-        entries.values(), entries, loc="outside right center", fontsize=FONT, frameon=False
+        list(entries.values()),
+        list(entries),
+        loc="outside right center",
+        fontsize=FONT,
+        frameon=False,
     )
     return figure
 

@@ -1,0 +1,102 @@
+"""MSP's training step against the networks as the paper describes them, eager and in float32.
+
+Usage: python benchmarks/training.py [cpu|cuda]
+"""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from statistics import median
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from seqsym.baselines.literal import literal
+from seqsym.baselines.presets import Tier
+from seqsym.bench.cost import step_flops
+from seqsym.bench.machine import choose_device, hardware
+from seqsym.bench.plan import plan
+from seqsym.bench.request import Request
+from seqsym.bench.run import Run
+from seqsym.bench.step import Stepper, kernels
+from seqsym.generators.data import Locations
+from seqsym.scores.subject import seeded, tf32
+
+
+def sample_run(method: str, dataset: str, tier: Tier, **settings: Any) -> Run:
+    changes = {key: [value] for key, value in settings.items()}
+    return plan(Request([method], tier, [dataset], [1], changes, Locations("sample"))).runs[0]
+
+
+def build(run: Run, device: torch.device) -> Any:
+    with seeded(1):
+        return run.method.build(run.config.task, run.config.options).to(device)
+
+
+def batches(run: Run, device: torch.device) -> Iterator[Tensor]:
+    return run.data.batches(1, run.config.training.batch_size, range(10**7), device)
+
+
+def seconds(work: Callable[[], object], repeats: int, device: torch.device) -> float:
+    """For one call, with the GPU's queue drained before and after."""
+    drain = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    drain()
+    began = time.perf_counter()
+    for _ in range(repeats):
+        work()
+    drain()
+    return (time.perf_counter() - began) / repeats
+
+
+def compare(run: Run, device: torch.device) -> dict[str, float]:
+    """Seconds for a step of each form, taken in turns so that both meet the same machine."""
+    training, stream, on_gpu = run.config.training, batches(run, device), device.type == "cuda"
+    plain, stepper = literal(build(run, device)), Stepper(build(run, device), training, on_gpu)
+    adam = torch.optim.Adam(plain.parameters(), training.lr)
+
+    def baseline(repeats: int) -> float:
+        def step() -> None:
+            adam.zero_grad()
+            plain.loss(next(stream)).backward()  # type: ignore[operator]
+            adam.step()
+
+        with tf32(False):
+            return seconds(step, repeats, device)
+
+    def tuned(repeats: int) -> float:
+        with kernels(training, device):
+            return seconds(lambda: stepper(next(stream), training.steps - 1), repeats, device)
+
+    repeats = 100 if on_gpu else 1
+    _warming_up, *rounds = [(baseline(repeats), tuned(repeats)) for _ in range(4)]
+    slow, fast = map(median, zip(*rounds, strict=True))
+    data = seconds(lambda: next(stream), 500, device)
+    return {"baseline": slow, "tuned": fast, "data": data, "compiled": bool(stepper.compiled)}
+
+
+def main(device_name: str | None = None) -> None:
+    device = choose_device(device_name)
+    run = sample_run("msp", "mnist", "paper")
+    model = build(run, torch.device("meta"))
+    flops = [step_flops(form, run.config.task, 32) / 1e9 for form in (literal(model), model)]
+    print(f"{hardware(device)}\npaper tier: {flops[1]:.0f} GFLOP a step, against {flops[0]:.0f}")
+    times = compare(run, device)
+    print(
+        f"  {times['tuned']:.4g} s a step, against {times['baseline']:.4g}: "
+        f"{times['baseline'] / times['tuned']:.2f} times as fast; "
+        f"data is {times['data'] / times['tuned']:.2%} of it"
+    )
+
+    run = sample_run("msp", "mnist-spin", "quick")
+    stream = batches(run, device)
+    stepper, frames = Stepper(build(run, device), run.config.training), next(stream)
+    shares = []
+    for _ in range(5):
+        data = seconds(lambda: next(stream), 56, device)
+        shares.append(data / (data + seconds(lambda: stepper(frames, 3000), 20, device)))
+    print(f"quick tier: data is {median(shares):.1%} of a step")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

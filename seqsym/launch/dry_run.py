@@ -1,0 +1,46 @@
+"""`bench --dry-run`: the runs, what is done, what is missing, and the cost."""
+
+import os
+from collections.abc import Iterator
+from unittest.mock import patch
+
+from seqsym.bench.checkpoint import CHECKPOINT
+from seqsym.bench.cost import training_flops
+from seqsym.bench.plan import Work, plan
+from seqsym.bench.request import Request
+
+
+def dry_run(request: Request) -> Iterator[str]:
+    with patch.dict(os.environ, SEQSYM_OFFLINE="1"):
+        planned = plan(request)
+    rows = []
+    for run in planned.runs:
+        config = run.config
+        work = Work(
+            run.method, config.dataset, config.seed, config.task, config.options, config.training
+        )
+        begun = (run.folder / CHECKPOINT).exists()
+        rows.append(("done" if run.finished else "begun" if begun else "to do", work, run.folder))
+    lines = [*rows, *(("no source", work, "") for work in planned.blocked)]
+
+    titles = [f"{work.method.name} on {work.dataset}, seed {work.seed}" for _, work, _ in lines]
+    for title, (state, work, folder) in zip(titles, lines, strict=True):
+        cost = f"{work.training.steps:>7,} steps  {_amount(training_flops(work)):>12}"
+        yield f"{state:<9}  {title:<{max(map(len, titles))}}  {cost}  {folder}".rstrip()
+
+    left = [work for state, work, _ in lines if state != "done"]
+    flops = [training_flops(work) for work in left]
+    total = ("over " if None in flops else "") + _amount(sum(filter(None, flops)))
+    steps = sum(work.training.steps for work in left)
+    yield f"\n{len(lines) - len(left)} of {len(lines)} done. Left: {steps:,} steps, {total}."
+    if planned.missing:
+        yield (
+            f"Sources are missing for {', '.join(planned.missing)}. A real run downloads them; "
+            "`seqsym list` names them, and `seqsym fetch` gets them now."
+        )
+
+
+def _amount(flops: int | None) -> str:
+    if flops is None:
+        return "cost unknown"
+    return f"{flops / 1e15:,.1f} PFLOP" if flops >= 1e15 else f"{flops / 1e12:,.1f} TFLOP"

@@ -1,0 +1,76 @@
+import os
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+from helpers import TINY_RUN, only_run, start, wait_until
+from slurm_node import PROGRAMS, running, slurm
+
+BENCH = f"bench --method msp {TINY_RUN}"
+SLURM = "--slurm test --slurm-gpus 0 --slurm-cpus 1"
+
+
+@pytest.fixture(scope="module")
+def _cluster(tmp_path_factory):
+    if not all(map(shutil.which, PROGRAMS)) or os.geteuid():
+        pytest.skip("needs root, and Debian's slurm-wlm and munge")
+    folder = tmp_path_factory.mktemp("slurm")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+        with running(folder):
+            yield
+
+
+def on_a_cluster(test):
+    return pytest.mark.slow(pytest.mark.usefixtures("_cluster")(test))
+
+
+def weights(folder):
+    return {run.parent.name: run.read_bytes() for run in Path(folder).glob("*/weights.safetensors")}
+
+
+def test_slurm_needs_a_tier_and_a_cluster(cli, monkeypatch):
+    assert "needs --tier" in cli.refuses("bench --method msp --slurm test")
+    monkeypatch.setenv("PATH", "")
+    assert "no sbatch" in cli.refuses(BENCH, SLURM)
+
+
+@on_a_cluster
+def test_an_array_gives_the_weights_of_one_machine(cli):
+    command = f"{BENCH} --steps 3 --seeds 1,2"
+    assert "Slurm refused" in cli.refuses(command, SLURM, "--slurm nowhere")
+    printed = cli(command, SLURM)
+    assert "Sent 2 job(s)" in printed.stderr
+    assert "equivariance" in printed.stdout
+    cli(command, "--out here")
+    assert weights("runs") == weights("here") != {}
+    assert "Sent" not in cli(command, SLURM).stderr
+
+
+@on_a_cluster
+def test_a_job_that_is_preempted_or_out_of_time_saves_itself_and_is_requeued(cli):
+    command = f"{BENCH} --steps 400 --set batch_size=2"
+    launcher = start(f"{command} {SLURM}")
+
+    def logs():
+        return "".join(path.read_text() for path in Path("runs/.slurm").glob("*.err"))
+
+    def go_again(times):
+        wait_until(lambda: slurm("squeue", "-h", "-o", "%t") == "PD")
+        assert logs().count("Stopped at step") == times
+        time.sleep(2)  # Slurm refuses a job whose credential is as old as its revocation
+        slurm("scontrol", "update", f"jobid={job}", "starttime=now")
+        wait_until(lambda: logs().count("Resuming at step") == times)
+
+    wait_until(lambda: any(Path().glob("runs/*/log.jsonl")))
+    job = slurm("squeue", "-h", "-o", "%i")
+    slurm("scontrol", "requeue", job)  # as pre-emption does
+    go_again(1)
+    before = (only_run() / "log.jsonl").read_text()
+    wait_until(lambda: (only_run() / "log.jsonl").read_text() != before)
+    slurm("scancel", "--signal=USR2", job)  # the warning before the time limit
+    go_again(2)
+    assert "equivariance" in launcher.communicate(timeout=120)[0]
+    cli(command, "--out here")
+    assert weights("runs") == weights("here")

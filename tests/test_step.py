@@ -1,0 +1,136 @@
+"""The tuned training step: all of its GPU path that a CPU can check, and the rest on a GPU."""
+
+import importlib
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import TINY_RUN, only_run, read_json
+
+import seqsym
+from seqsym.baselines.literal import literal
+from seqsym.baselines.presets import Training
+from seqsym.baselines.registry import BUILT_IN
+from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint
+from seqsym.bench.cost import step_flops
+from seqsym.bench.step import Stepper, kernels
+from seqsym.generators.sequences import as_floats
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+def training(**changes):
+    return Training(**{"steps": 99, "batch_size": 2, "lr": 1e-3, "schedule": "constant"} | changes)
+
+
+def tiny(name):
+    """The paper's networks, as small as they go; and a batch for them."""
+    task = seqsym.Task(8, 3, *((5, 2) if name == "msp-order2" else (2, 1)), width=1, blocks=1)
+    options = {"simclr": {}, "cpc": {"a": 8}}.get(name, {"m": 20})
+    return BUILT_IN[name](task, **options), torch.rand(2, task.context + task.predicted, 3, 8, 8)
+
+
+def test_a_paper_step_is_within_230_gflop():
+    task = seqsym.Task(32, 3, 2, 1, width=2)
+    with torch.device("meta"):
+        model = BUILT_IN["msp"](task)
+    assert round(step_flops(literal(model), task, 32) / 1e9) == 369
+    assert step_flops(model, task, 32) <= 230e9
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_the_loss_traces_as_one_graph(name):
+    torch.compiler.reset()
+    model, frames = tiny(name)
+    stepper = Stepper(model, training(precision="bfloat16"))
+    traced = torch.compile(stepper.loss, backend="eager", fullgraph=True)
+    assert traced(frames, False) == stepper.loss(frames, False)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_step_reads_nothing_back_and_keeps_to_its_device(name):
+    """Tensors on the meta device have no values, and do not mix with those on the CPU."""
+    model, frames = tiny(name)
+    model.optimizer = lambda lr: torch.optim.SGD(model.parameters(), lr)  # none is fused on meta
+    stepper = Stepper(model.to("meta"), training(clip=1, warmup=0.5), channels_last=True)
+    for step in (0, 98):
+        assert stepper(frames.to("meta"), step).device.type == "meta"
+
+
+def test_the_solve_does_not_wait_to_check_for_errors():
+    model, frames = tiny("msp-order2")
+    stepper = Stepper(model, training(clip=1))
+    with torch.profiler.profile() as profile:
+        stepper(frames, 0)
+    called = {event.key for event in profile.key_averages()}
+    assert "aten::linalg_solve_ex" in called
+    assert "aten::_linalg_check_errors" not in called
+
+
+@pytest.mark.slow
+def test_bfloat16_still_learns():
+    frames = as_floats(seqsym.dataset("mnist-spin", source="sample").batch(range(4)).frames)
+    model = BUILT_IN["msp"](seqsym.Task(32, 3, 2, 1), network="small", m=32)
+    stepper = Stepper(model, training(precision="bfloat16", clip=100))
+    kinds = []
+    model.decoder.register_forward_hook(lambda _module, _input, output: kinds.append(output.dtype))
+    losses = [stepper(frames, step) for step in range(60)]
+    assert set(kinds) == {torch.bfloat16}
+    assert losses[-1] < 0.3 * losses[0]
+
+
+def test_a_resumed_optimiser_keeps_the_channels_last_layout(tmp_path):
+    model, frames = tiny("msp")
+    stepper = Stepper(model, training(), channels_last=True)
+    stepper(frames, 0)
+    save_checkpoint(tmp_path, model, stepper.optimizer, Progress())
+    resumed = Stepper(tiny("msp")[0], training(), channels_last=True)
+    load_checkpoint(tmp_path, resumed.model, resumed.optimizer)
+    for one in (stepper, resumed):
+        one(frames, 1)
+    torch.testing.assert_close(resumed.model.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_if_compiling_fails_training_goes_on_eagerly(cli, monkeypatch):
+    def broken(*_):
+        raise RuntimeError("no C++ compiler\nand a long story")
+
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: broken)
+    command = f"bench --method msp --steps 3 {TINY_RUN}"
+    notices = cli(command, "--set compile=true --set deterministic=true").stderr
+    assert notices.count("goes on eagerly. RuntimeError: no C++ compiler\n") == 1
+    assert not torch.are_deterministic_algorithms_enabled()
+    cli(command, "--out eager")
+    failed, eager = (read_json(only_run(out) / "result.json") for out in ("runs", "eager"))
+    assert failed["weights_sha256"] == eager["weights_sha256"]
+    assert (failed["compiled"], failed["precision"]) == (False, "float32")
+    assert failed["settings"]["deterministic"]
+
+
+@needs_gpu
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_on_a_gpu_the_compiled_step_agrees_with_the_cpu_and_never_waits(name):
+    model, frames = tiny(name)
+    expected, device = model.loss(frames).item(), torch.device("cuda")
+    stepper, frames = Stepper(model.to(device), training(precision="float32"), True), frames.cuda()
+    with kernels(stepper.training, device):
+        losses = [stepper(frames, step) for step in range(4)]
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            stepper(frames, 4)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert stepper.compiled
+    assert losses[0].item() == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_the_gpu_command_runs_through_on_a_cpu(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    gpu = importlib.import_module("gpu")
+    monkeypatch.setattr(gpu, "STEPS", 1)
+    tiny_nets = {"paper.width": 0.25, "batch_size": 2}
+    assert gpu.measure(torch.device("cpu"), Path("gpu.json"), **tiny_nets)
+    assert set(read_json("gpu.json")["trains"]) == set(BUILT_IN)
+    assert "ratio" in read_json("gpu.json")["seconds a step, bfloat16"]
