@@ -40,7 +40,7 @@ def batches(run: Run, device: torch.device) -> Iterator[Tensor]:
 
 def seconds(work: Callable[[], object], repeats: int, device: torch.device) -> float:
     """For one call, with the GPU's queue drained before and after."""
-    drain = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    drain = torch.get_device_module(device).synchronize
     drain()
     began = time.perf_counter()
     for _ in range(repeats):

@@ -4,7 +4,8 @@ from pathlib import Path
 
 _IN_WHEEL = Path(__file__).parent / "_content"
 
-ROOT = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parent.parent
+INSTALLED = _IN_WHEEL.is_dir()
+ROOT = _IN_WHEEL if INSTALLED else Path(__file__).parent.parent
 RECIPES = ROOT / "generators"
 PRESETS = ROOT / "baselines"
 LEADERBOARD = ROOT / "leaderboard"

@@ -23,12 +23,17 @@ class Record(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        path = folder / cls.FILE
+        return cls.read_file(folder / cls.FILE)
+
+    @classmethod
+    def read_file(cls, path: Path) -> Self:
         try:
             values = json.loads(path.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
-            raise SeqsymError(f"There is no {cls.FILE} in {folder}. Check the path.") from None
-        except ValueError as error:
+            raise SeqsymError(
+                f"There is no {path.name} in {path.parent}. Check the path."
+            ) from None
+        except (ValueError, RecursionError) as error:
             raise SeqsymError(f"{path} is not valid JSON: {error}.") from None
         version = values.get("format_version") if isinstance(values, dict) else None
         if version is None:

@@ -2,10 +2,10 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -93,10 +93,12 @@ def validate(model: type[Model], values: Any, where: object) -> Model:
 def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
-        nearest = get_close_matches(key, _keys(model), n=1)
-        hint = (
-            f"did you mean '{nearest[0]}'?" if nearest else f"use {', '.join(model.model_fields)}"
-        )
+        *parents, last = problem["loc"]
+        known = _keys_at(model, parents)
+        nearest = [
+            ".".join(map(str, [*parents, n])) for n in get_close_matches(str(last), known, 1)
+        ]
+        hint = f"did you mean '{nearest[0]}'?" if nearest else f"use {', '.join(known)}"
         return f"unknown key '{key}' ({hint})"
     if problem["type"] == "missing":
         return f"'{key}' is missing"
@@ -107,10 +109,12 @@ def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
     return f"'{key}' {reason}" + (f", not {value}" if len(value) <= 60 else "")
 
 
-def _keys(model: type[BaseModel]) -> list[str]:
-    keys = []
-    for name, field in model.model_fields.items():
-        keys.append(name)
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            keys += [f"{name}.{inner}" for inner in _keys(field.annotation)]
-    return keys
+def _keys_at(model: type[BaseModel], path: Sequence[str | int]) -> list[str]:
+    """The keys of the table at `path`, through lists and optional tables."""
+    for step in path:
+        if field := model.model_fields.get(str(step)):
+            kinds = (field.annotation, *get_args(field.annotation))
+            model = next(
+                (k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), model
+            )
+    return [field.alias or name for name, field in model.model_fields.items()]

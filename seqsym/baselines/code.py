@@ -11,7 +11,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
-from seqsym.errors import SeqsymError
+from seqsym.errors import SeqsymError, unknown
 from seqsym.files import json_hash
 
 _LIBRARIES = ("builtins", "abc", "typing", "torch", "seqsym")
@@ -32,9 +32,19 @@ def explained(doing: str) -> Iterator[None]:
         raise SeqsymError(f"{doing} failed{place}. {type(error).__name__}: {error}") from error
 
 
-def load_file(path: Path) -> ModuleType:
+def load_class(reference: str) -> type:
+    """From FILE.py:Class."""
+    file, _, name = reference.rpartition(":")
+    module = _load_file(Path(file or name).expanduser())
+    classes = {key: value for key, value in vars(module).items() if isinstance(value, type)}
+    if name not in classes:
+        raise unknown(f"class in {file}:", name, classes or ["(it has none)"])
+    return classes[name]
+
+
+def _load_file(path: Path) -> ModuleType:
     """Run a Python file as a module. Like a script, it can import the files beside it."""
-    if not path.is_file():
+    if not (path.is_file() and path.suffix == ".py"):
         raise SeqsymError(f"There is no file {path}. Give a method as FILE.py:Class.")
     path = path.resolve()
     name = f"seqsym_method_{json_hash(str(path))[:12]}"

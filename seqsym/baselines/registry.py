@@ -11,7 +11,7 @@ from typing import Any, get_type_hints
 from pydantic import BaseModel, ConfigDict, create_model
 from torch import nn
 
-from seqsym.baselines.code import explained, load_file, source_file, source_hash
+from seqsym.baselines.code import explained, load_class, source_file, source_hash
 from seqsym.baselines.contrastive import CPC, SimCLR
 from seqsym.baselines.method import Task, declarations
 from seqsym.baselines.msp import MSP, BlockMSP, ReconstructionMSP, SecondOrderMSP
@@ -129,7 +129,7 @@ def find_method(method: str | type) -> MethodSpec:
                 cls = entry_points(group=ENTRY_POINTS)[method].load()
             return _users(method, cls, method)
         if file.endswith(".py"):
-            return _from_file(Path(file).expanduser(), name)
+            return _users(name, load_class(method), f"{Path(file).expanduser().resolve()}:{name}")
         if method.endswith(".py"):
             raise SeqsymError(f"Name the class too, as in {method}:MyMethod.")
         raise unknown("method", method, [*registered(), "FILE.py:Class"])
@@ -139,14 +139,6 @@ def find_method(method: str | type) -> MethodSpec:
         return find_method(_NAMES[method])
     path, name = source_file(method), method.__name__
     return _users(name, method, f"{path}:{name}" if path and name == method.__qualname__ else None)
-
-
-def _from_file(path: Path, name: str) -> MethodSpec:
-    module = load_file(path)
-    classes = {key: value for key, value in vars(module).items() if isinstance(value, type)}
-    if name not in classes:
-        raise unknown(f"class in {path}:", name, classes or ["(it has none)"])
-    return _users(name, classes[name], f"{path.resolve()}:{name}")
 
 
 def _users(name: str, cls: Any, reference: str | None) -> MethodSpec:

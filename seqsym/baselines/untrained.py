@@ -5,6 +5,7 @@ from torch import Tensor
 
 from seqsym.generators.sequences import Sequences, as_floats
 
+UNTRAINED = ("black", "copy-last", "mean-frame")
 MEAN_OVER = 4096
 """The training sequences whose frames make the mean frame."""
 
@@ -26,8 +27,6 @@ def untrained(train: Sequences) -> dict[str, CopyLast | Constant]:
     count = min(MEAN_OVER, len(train))
     sums = [as_floats(train.batch(chunk).frames).sum((0, 1)) for chunk in train.chunks(count)]
     mean = torch.stack(sums).sum(0) / (count * train.length)
-    return {
-        "black": Constant(torch.zeros(())),
-        "copy-last": CopyLast(),
-        "mean-frame": Constant(mean),
-    }
+    return dict(
+        zip(UNTRAINED, (Constant(torch.zeros(())), CopyLast(), Constant(mean)), strict=True)
+    )

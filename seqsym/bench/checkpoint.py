@@ -31,11 +31,11 @@ def save_weights(model: nn.Module, folder: Path) -> None:
     _write(folder / WEIGHTS, model.state_dict())
 
 
-def load_weights(model: nn.Module, folder: Path) -> None:
-    if not (folder / WEIGHTS).exists():
-        raise SeqsymError(f"{folder} has no {WEIGHTS}. Its `seqsym bench` command will finish it.")
+def load_weights(model: nn.Module, folder: Path, name: str = WEIGHTS) -> None:
+    if not (folder / name).exists():
+        raise SeqsymError(f"{folder} has no {name}. Its `seqsym bench` command will finish it.")
     try:
-        model.load_state_dict(_read(folder / WEIGHTS)[0])
+        model.load_state_dict(_read(folder / name)[0])
     except RuntimeError as error:
         raise SeqsymError(f"The weights in {folder} do not fit the method. {error}") from None
 

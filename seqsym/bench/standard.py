@@ -1,11 +1,14 @@
 """What makes a run standard, as the reasons why one is not."""
 
+from collections.abc import Mapping
+
 from seqsym.baselines.presets import Tier
 from seqsym.bench.config import Setup
 from seqsym.bench.data import RunData
 from seqsym.bench.result import Cost
 from seqsym.generators.catalog import built_in, published_fingerprint
 from seqsym.generators.recipe import SPLITS, Recipe
+from seqsym.sources.source import SourceInfo
 
 BATCH = 32
 """A tier's budget is its steps times this many sequences."""
@@ -30,24 +33,26 @@ def data_departures(setup: Setup, data: RunData) -> list[str]:
             reasons.append(f"{source.name} is not {wanted} of {role}")
 
     sizes = _scoring_departures(data, standard)
-    return reasons + sizes or _fingerprint_departures(setup, data)
+    return reasons + sizes or fingerprint_departures(
+        setup.dataset, setup.data.sources, data.fingerprints
+    )
 
 
-def budget(recipe: Recipe, tier: Tier, method: str) -> int:
-    """The most training sequences that a standard run may see."""
-    return getattr(recipe, tier).steps * BATCH * (2 if method in DOUBLE_BUDGET else 1)
+def budget_departures(standard: Recipe, tier: Tier, method: str, cost: Cost) -> list[str]:
+    steps = getattr(standard, tier).steps
+    allowed = steps * BATCH * (2 if method in DOUBLE_BUDGET else 1)
+    if cost.steps not in (None, steps):
+        return [f"{cost.steps:,} steps in place of {steps:,}"]
+    if cost.training_sequences is None:
+        return ["its training budget is not declared"]
+    if cost.training_sequences > allowed:
+        return [f"{cost.training_sequences:,} sequences are over the budget of {allowed:,}"]
+    return []
 
 
 def training_departures(setup: Setup, data: RunData, cost: Cost) -> list[str]:
-    reasons = []
     standard = built_in().get(setup.dataset, data.recipe)
-    steps, allowed = getattr(standard, setup.tier).steps, budget(standard, setup.tier, setup.method)
-    if cost.steps not in (None, steps):
-        reasons.append(f"{cost.steps:,} steps in place of {steps:,}")
-    elif cost.training_sequences is None:
-        reasons.append("its training budget is not declared")
-    elif cost.training_sequences > allowed:
-        reasons.append(f"{cost.training_sequences:,} sequences are over the budget of {allowed:,}")
+    reasons = budget_departures(standard, setup.tier, setup.method, cost)
     if data.manifest and setup.origin == "bench":
         count, usual = data.manifest.splits["train"].count, standard.counts.train
         if not standard.TRAINS_ON_SHARDS:
@@ -71,16 +76,21 @@ def _scoring_departures(data: RunData, standard: Recipe) -> list[str]:
     if data.recipe.counts.blocks != standard.counts.blocks:
         resized.append("blocks")
     reasons = [f"scored on another size of {', '.join(resized)}"] if resized else []
+    if data.split("long") is None:
+        reasons.append("there is no long split to score")
     if data.manifest and data.manifest.seed != 0 and stored.keys() - {"train"}:
         reasons.append(f"scored on shards of seed {data.manifest.seed} in place of 0")
     return reasons
 
 
-def _fingerprint_departures(setup: Setup, data: RunData) -> list[str]:
-    sources = list(setup.data.sources.values())
+def fingerprint_departures(
+    dataset: str, sources: Mapping[str, SourceInfo], found: Mapping[str, Mapping[str, str]]
+) -> list[str]:
+    ordered = [sources[role] for role in sorted(sources, key=lambda role: role == "backgrounds")]
     return [
-        f"the {kind} of {name} do not have the published fingerprint"
-        for kind, by_split in data.fingerprints.items()
-        for name, found in by_split.items()
-        if published_fingerprint(setup.dataset, kind, sources, name) not in (None, found)
+        f"the {kind} of {split} do not have the published fingerprint"
+        for kind, used in (("frames", ordered), ("labels", ordered[:1]))
+        for split in ("test", "long")
+        if published_fingerprint(dataset, kind, used, split)
+        not in (None, found.get(kind, {}).get(split))
     ]

@@ -1,17 +1,16 @@
 """`bench --dry-run`: the runs, what is done, what is missing, and the cost."""
 
-import os
 from collections.abc import Iterator
-from unittest.mock import patch
 
 from seqsym.bench.checkpoint import CHECKPOINT
 from seqsym.bench.cost import training_flops
 from seqsym.bench.plan import Work, plan
 from seqsym.bench.request import Request
+from seqsym.sources.download import without_downloads
 
 
 def dry_run(request: Request) -> Iterator[str]:
-    with patch.dict(os.environ, SEQSYM_OFFLINE="1"):
+    with without_downloads():
         planned = plan(request)
     rows = []
     for run in planned.runs:

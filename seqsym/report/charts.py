@@ -25,7 +25,12 @@ def horizons(table: Table) -> Figure | None:
         panel
         for panel in table.panels
         if panel.topic == "horizons"
-        and any(c.shown and c.key in row.values for c in panel.columns for row in table.runs)
+        and any(
+            c.shown and c.key in row.values
+            for c in panel.columns
+            for row in table.rows
+            if row.kind != "baseline"
+        )
     ]
     if not panels:
         return None
@@ -37,7 +42,9 @@ def horizons(table: Table) -> Figure | None:
             if np.isnan(means).all():
                 continue
             steps = np.arange(1, len(means) + 1)
-            colour, dashes = GREYS[row.name] if row.kind == "baseline" else _style(table, row)
+            colour, dashes = (
+                GREYS.get(row.name, ("0.5", "--")) if row.kind == "baseline" else _style(table, row)
+            )
             marker = "o" if row.results else None
             axes.plot(
                 steps, means, dashes, c=colour, marker=marker, ms=2.5, lw=1.2, label=_name(row)

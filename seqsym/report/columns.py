@@ -111,7 +111,7 @@ def panels(runs: Sequence[Metrics]) -> list[Panel]:
 
 def _by_horizon(runs: Sequence[Metrics], split: str, kind: str, shown: bool) -> Panel:
     path = (split, f"{kind}_error")
-    last = max(len(dig(run, path) or ()) for run in runs)
+    last = max((len(dig(run, path) or ()) for run in runs), default=0)
     columns = [
         Column(
             f"{split}_{kind}_error_{steps}",

@@ -12,15 +12,15 @@ from seqsym.report.sheets import TOPICS, Sheet, sheets
 from seqsym.report.tables import Table
 
 
-def _blocks(sheet: Sheet, text: Callable[[str], str], best: str) -> list[list[list[str]]]:
-    """The header and each section, passed through `text`, with the best in the format `best`."""
-    return [[list(map(text, sheet.header))]] + [
-        [[(best if cell.best else "{}").format(text(cell.text)) for cell in row] for row in rows]
+def _blocks(sheet: Sheet, safe: Callable[[str], str], best: str) -> list[list[list[str]]]:
+    """The header and each section, passed through `safe`, with the best in the format `best`."""
+    return [[list(map(safe, sheet.header))]] + [
+        [[(best if cell.best else "{}").format(safe(cell.text)) for cell in row] for row in rows]
         for rows in sheet.sections
     ]
 
 
-def _text(sheet: Sheet) -> str:
+def text(sheet: Sheet) -> str:
     blocks = _blocks(sheet, str, "*{}")
     lines = [line for block in blocks for line in block]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -111,5 +111,5 @@ def render(tables: Sequence[Table], form: str = "text", topics: Collection[str] 
         return json.dumps(_records(tables), indent=2)
     if form == "csv":
         return _csv(tables)
-    write = {"text": _text, "markdown": markdown, "latex": _latex}[form]
+    write = {"text": text, "markdown": markdown, "latex": _latex}[form]
     return "\n\n".join(write(sheet) for table in tables for sheet in sheets(table, topics))

@@ -44,7 +44,7 @@ def sheets(table: Table, topics: Collection[str] = TOPICS) -> Iterator[Sheet]:
         rows = [row for row in table.rows if row.results or row in rows] if first else rows
         sections = [
             [
-                [Cell(row.name), *(cell(row, column) for column in columns), *_costs(row) * first]
+                [Cell(row.name), *(cell(row, column) for column in columns), *costs(row) * first]
                 for row in section
             ]
             for _, section in groupby(rows, lambda row: row.kind)
@@ -73,7 +73,7 @@ def count(parameters: int) -> str:
     return f"{parameters / 1e6:.2f} M" if parameters >= 100_000 else f"{parameters:,}"
 
 
-def _costs(row: Row) -> list[Cell]:
+def costs(row: Row) -> list[Cell]:
     diverged = sum(result.status == "diverged" for result in row.results)
     return [
         Cell(f"{len(row.seeds) or ''}" + f" ({diverged} diverged)" * bool(diverged)),

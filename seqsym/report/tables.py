@@ -85,12 +85,9 @@ def _table(results: list[Result]) -> Table:
     layout = panels([result.metrics for result in results])
     columns = [column for panel in layout for column in panel.columns]
     runs = list(run_rows(results, columns))
-    _mark_best(runs, columns)
-    baselines = [
-        Row(name, "baseline", _averages([metrics], columns))
-        for name, metrics in first.baselines.items()
-    ]
-    paper = _published_rows(first, columns)
+    mark_best(runs, columns)
+    comparable = first.tier == "paper" and first.data.standard
+    paper = published_rows(first.dataset, columns) if comparable else []
 
     notes = []
     if any(len(row.results) > 1 for row in runs):
@@ -117,7 +114,7 @@ def _table(results: list[Result]) -> Table:
         notes.append(f"Published: {CITATION}, whose {other} differ from ours.")
     elif published(first.dataset):
         notes.append("The published figures compare only with the paper tier on standard data.")
-    rows = [*runs, *baselines, *paper]
+    rows = [*runs, *baseline_rows(first, columns), *paper]
     return Table(first.dataset, first.tier, first.reasons, layout, rows, notes)
 
 
@@ -133,13 +130,13 @@ def run_rows(results: list[Result], columns: Sequence[Column]) -> Iterator[Row]:
             detail = ", ".join(f"{k}={first.settings[k]}" for k in varied if k in first.settings)
             # A copy of a run, in another folder, is no second seed.
             seeds = [copies[0] for copies in grouped(variant, lambda result: result.seed)]
-            values = _averages([result.metrics for result in seeds], columns)
+            values = averages([result.metrics for result in seeds], columns)
             yield Row(
                 f"{first.method} ({detail})" if detail else first.method, "run", values, seeds
             )
 
 
-def _averages(seeds: list[Metrics], columns: Sequence[Column]) -> dict[str, Value]:
+def averages(seeds: list[Metrics], columns: Sequence[Column]) -> dict[str, Value]:
     values = {}
     for column in columns:
         numbers = [number for metrics in seeds if (number := column.read(metrics)) is not None]
@@ -150,7 +147,7 @@ def _averages(seeds: list[Metrics], columns: Sequence[Column]) -> dict[str, Valu
     return values
 
 
-def _mark_best(runs: list[Row], columns: Sequence[Column]) -> None:
+def mark_best(runs: list[Row], columns: Sequence[Column]) -> None:
     for column in columns:
         rivals = [row for row in runs if column.key in row.values]
         if column.best and len({row.values[column.key].mean for row in rivals}) > 1:
@@ -160,11 +157,14 @@ def _mark_best(runs: list[Row], columns: Sequence[Column]) -> None:
                     row.best.add(column.key)
 
 
-def _published_rows(result: Result, columns: Sequence[Column]) -> list[Row]:
-    if result.tier != "paper" or not result.data.standard:
-        return []
+def baseline_rows(result: Result, columns: Sequence[Column]) -> list[Row]:
+    scores = result.baselines.items()
+    return [Row(name, "baseline", averages([metrics], columns)) for name, metrics in scores]
+
+
+def published_rows(dataset: str, columns: Sequence[Column]) -> list[Row]:
     rows = []
-    for method, curves in published(result.dataset).items():
+    for method, curves in published(dataset).items():
         values = {}
         for column in columns:
             match column.path:

@@ -1,7 +1,8 @@
 """The cache, and checked downloads into it."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +27,16 @@ def cache_dir() -> Path:
 
 def offline() -> bool:
     return os.environ.get("SEQSYM_OFFLINE", "").lower() not in ("", "0", "false", "no")
+
+
+@contextmanager
+def without_downloads() -> Iterator[None]:
+    before = os.environ.get("SEQSYM_OFFLINE", "")
+    os.environ["SEQSYM_OFFLINE"] = "1"
+    try:
+        yield
+    finally:
+        os.environ["SEQSYM_OFFLINE"] = before
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,132 @@
+"""Commands for the leaderboard."""
+
+from pathlib import Path
+
+import click
+
+from seqsym.cli import options
+from seqsym.content import INSTALLED, LEADERBOARD
+from seqsym.errors import SeqsymError, unknown
+
+folder_option = click.option(
+    "--leaderboard", "folder", type=options.FOLDER, help="Its folder.  [default: seqsym's own]"
+)
+
+
+@click.command()
+@options.runs
+@click.option("--name", required=True, help="The row's name: letters, digits and . _ + -")
+@click.option("--method", metavar="NAME", help="Take only the runs of this method.")
+@click.option("--authors", help="Who made the method.")
+@click.option("--description", help="A sentence or two.")
+@click.option("--paper", metavar="URL")
+@click.option("--code", metavar="URL")
+@click.option(
+    "--weights", metavar="URL", help="Where a maintainer can get them, to verify the row."
+)
+@click.option(
+    "--update", is_flag=True, help="Add these rows to the entry of that name, or replace them."
+)
+@folder_option
+def submit(
+    folders: tuple[Path, ...],
+    method: str | None,
+    update: bool,
+    folder: Path | None,
+    **about: str | None,
+) -> None:
+    """Check runs, write their leaderboard entry, and show where it would rank."""
+    from seqsym.bench.result import find_results
+    from seqsym.leaderboard import submit
+
+    results = find_results(folders)
+    methods = sorted({result.method for result in results})
+    if method is None and len(methods) > 1:
+        raise SeqsymError(f"An entry is one method. Pick one with --method: {', '.join(methods)}.")
+    if method not in (None, *methods):
+        raise unknown("method among these runs:", str(method), methods)
+    entry = submit.make_entry([run for run in results if method in (None, run.method)], about)
+    click.echo("\n".join(submit.submit(entry, folder, update)))
+
+
+@click.group()
+def leaderboard() -> None:
+    """Check the leaderboard, build its site, or verify an entry."""
+
+
+@leaderboard.command()
+@folder_option
+@click.option(
+    "--base", type=options.EXISTING_FOLDER, help="For a pull request: the leaderboard before it."
+)
+def check(folder: Path | None, base: Path | None) -> None:
+    """Check every entry against the rules. No entry's code is run."""
+    from seqsym.leaderboard.check import check
+
+    entries = check(folder or LEADERBOARD, base)
+    click.echo(f"ok: {len(entries)} entries, {sum(len(entry.runs) for entry in entries)} runs")
+
+
+@leaderboard.command()
+@folder_option
+@click.option("--out", type=options.FOLDER, default="site", show_default=True, help="The site.")
+def build(folder: Path | None, out: Path) -> None:
+    """Write the static site, and bring the Markdown table up to date."""
+    from seqsym.leaderboard.board import boards
+    from seqsym.leaderboard.check import check
+    from seqsym.leaderboard.site import build_site
+    from seqsym.leaderboard.submit import refresh
+
+    if folder is None and INSTALLED:  # an installed package is not ours to write to
+        click.echo(build_site(boards(check(LEADERBOARD), LEADERBOARD), out))
+    else:
+        click.echo(build_site(refresh(folder or LEADERBOARD), out))
+
+
+@leaderboard.command()
+@click.argument("name")
+@click.argument("weights", nargs=-1, required=True, type=click.Path(True, path_type=Path))
+@click.option("--method", metavar="FILE.py:Class", help="Run this code of the submitter's.")
+@click.option("--data", type=options.EXISTING_FOLDER, help="Shards to score on, for shapenet.")
+@options.source
+@options.backgrounds
+@options.device
+@folder_option
+def verify(
+    name: str,
+    weights: tuple[Path, ...],
+    method: str | None,
+    data: Path | None,
+    source: str | None,
+    backgrounds: str | None,
+    device: str | None,
+    folder: Path | None,
+) -> None:
+    """Score an entry's weights again, and mark the runs that agree.
+
+    WEIGHTS are files, or folders to look in; each run's file is found by its hash.
+    """
+    from seqsym.bench.machine import choose_device
+    from seqsym.generators.data import Locations
+    from seqsym.leaderboard.check import check
+    from seqsym.leaderboard.submit import refresh
+    from seqsym.leaderboard.verify import verify
+
+    if folder is None and INSTALLED:
+        raise SeqsymError("Give the folder of a checkout's leaderboard with --leaderboard.")
+    folder, locations = folder or LEADERBOARD, Locations(source, backgrounds)
+    entries = {entry.name: entry for entry in check(folder)}
+    if name not in entries:
+        raise unknown("entry", name, entries)
+    failures = 0
+    for ok, text in verify(
+        folder, entries[name], weights, method, locations, data, choose_device(device)
+    ):
+        click.echo(f"{'ok  ' if ok else 'FAIL'}  {text}")
+        refresh(folder)
+        failures += not ok
+    if failures:
+        raise SeqsymError(f"{failures} run(s) of {name} did not agree, and are not verified.")
+
+
+COMMANDS = [submit, leaderboard]

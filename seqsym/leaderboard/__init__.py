@@ -1,0 +1,1 @@
+"""Entries, the checks on them, and the boards that they make."""

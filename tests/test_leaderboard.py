@@ -1,0 +1,270 @@
+"""From runs to a board. The recipes are shrunk, so that a standard run takes a second."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import jsonschema
+import pytest
+from helpers import TINY_COUNTS, read_json
+
+import seqsym
+from seqsym.content import PRESETS, RECIPES
+from seqsym.generators import catalog
+from seqsym.leaderboard import board, check, entry, reproduce
+
+ON = "--leaderboard lb"
+BENCH = "bench --tier quick --device cpu --set batch_size=4"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _tiny_recipes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recipes")
+    counts = ", ".join(f"{split} = {count}" for split, count in TINY_COUNTS.items())
+    for name in ("mnist", "mnist-spin", "mnist-bg", "mnist-bg-4", "3dshapes"):
+        text = (RECIPES / f"{name}.toml").read_text().partition("[fingerprints")[0]
+        text = text.replace("steps = 4000", "steps = 2")
+        (folder / f"{name}.toml").write_text(f"{text}\ncounts = {{ {counts} }}\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(catalog, "RECIPES", folder)
+        patch.setattr("seqsym.launch.job.draw_films", lambda *_: [])
+        patch.setattr("seqsym.api.draw_films", lambda *_: [])
+        catalog.built_in.cache_clear()
+        yield
+    catalog.built_in.cache_clear()
+
+
+@pytest.fixture(scope="module")
+def runs(cli, tmp_path_factory, _tiny_recipes):
+    folder = tmp_path_factory.mktemp("runs")
+    cli(BENCH, "--method msp --seeds 1,2 --set m=32 --out", folder / "msp")
+    cli(BENCH, "--method neural-m,cpc --out", folder / "others")
+    return folder
+
+
+@pytest.fixture
+def filled(cli, runs):
+    cli("submit", runs / "msp", f"--name mine {ON}")
+    return Path("lb/results/mine.json")
+
+
+def edit(path, key, value):
+    values = table = read_json(path)
+    *steps, last = (int(step) if step.isdecimal() else step for step in key.split("."))
+    for step in steps:
+        table = table[step]
+    table[last] = value
+    path.write_text(json.dumps(values))
+
+
+def kinds():
+    return dict(re.findall(r"\| (\S+) \| \d* \| (Reported|Verified) \|", Path("lb/TABLE.md").read_text()))
+
+
+def test_submit_writes_an_entry_that_passes_and_says_what_is_left(cli, runs, filled):
+    printed = cli("submit", runs, f"--method neural-m --name rival --paper https://a.example {ON}")
+    ours, theirs = (read_json(path)["runs"] for path in (filled, "lb/results/rival.json"))
+    errors = [[r["metrics"]["test"]["equivariance_error"][0] for r in e] for e in (ours, theirs)]
+    assert f"would rank {1 + (errors[1][0] > sum(errors[0]) / 2)} of 2" in printed.stdout
+    assert "git add lb/results/rival.json lb/TABLE.md" in printed.stdout
+    stored = [read_json(path)["metrics"] for path in sorted(runs.glob("msp/*/result.json"))]
+    assert [run["metrics"] for run in ours] == stored
+    assert cli(f"leaderboard check {ON}").stdout == "ok: 2 entries, 3 runs\n"
+    jsonschema.validate(read_json(filled), json.loads(entry.schema_text()))
+
+
+def test_an_entry_changes_only_with_update_and_keeps_its_other_rows(cli, runs, filled):
+    before = filled.read_bytes()
+    for name in ("mine", "MINE --update"):
+        assert "is taken" in cli.refuses("submit", runs / "msp", f"{ON} --name {name}")
+    assert "one method" in cli.refuses("submit", runs, f"{ON} --name mine --update --method cpc")
+    assert filled.read_bytes() == before
+    cli(BENCH, "--method msp --dataset mnist")
+    cli(f"submit runs {ON} --name mine --update")
+    assert [run["dataset"] for run in read_json(filled)["runs"]] == ["mnist", *["mnist-spin"] * 2]
+
+
+def test_from_an_installed_package_the_entry_goes_to_the_current_folder(cli, runs, monkeypatch):
+    monkeypatch.setattr("seqsym.leaderboard.submit.INSTALLED", True)
+    monkeypatch.setattr("seqsym.leaderboard.submit.LEADERBOARD", Path("in-the-package"))
+    assert "goes in leaderboard/results/a.json" in cli("submit", runs / "msp", "--name a").stdout
+    assert os.listdir() == ["a.json"]  # noqa: PTH208
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ("msp --name ../up", "plain name"),
+        ("msp --name cpc", "taken by a built-in"),
+        ("msp --name a --code javascript:alert(1)", "http or https"),
+        ("others --name a", "Pick one with --method: cpc, neural-m"),
+        ("short --name a", "not standard (1 steps in place of 2)"),
+        ("second --name a", "needs seed 1"),
+    ],
+)
+def test_submit_refuses_with_the_reason(cli, runs, given, cause):
+    folder, _, rest = given.partition(" ")
+    if extra := {"short": "--steps 1", "second": "--seeds 2"}.get(folder):
+        cli(BENCH, f"--method msp {extra} --out {folder}")
+    assert cause in cli.refuses("submit", folder if extra else runs / folder, rest, ON)
+    assert not Path("lb").exists()
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("format_version", 2, "format version 2"),
+        ("name", "other", "must be named results/other.json"),
+        ("verified", True, "unknown key 'verified'"),
+        ("runs.0.sed", 1, "did you mean 'runs.0.seed'"),
+        ("runs.0.protocol_version", 9, "protocol 9 is unknown"),
+        ("runs.0.seed", 2, "twice"),
+        ("runs.0.tier", "paper", "exactly seeds 1, 2 and 3"),
+        ("runs.0.settings.lr", 1, "differ in their settings"),
+        ("runs.0.training_sequences", 10**6, "over the budget"),
+        ("runs.0.data.sources.digits.sha256", "0", "not have the published hash"),
+        ("runs.0.data.identity", "0", "not that of the standard recipe"),
+        ("runs.0.metrics.test.equivariance_error.3", float("nan"), "not a finite number"),
+        ("runs.0.metrics.test.equivariance_error.0", -1, "not a finite number"),
+        ("runs.0.metrics.test.equivariance_error.0", "1", "not a finite number"),
+        ("runs.0.metrics.test.equivariance_error", [1], "8 horizons"),
+        ("runs.0.metrics.test.equivariance_error", 1, "not laid out"),
+    ],
+)
+def test_check_takes_no_entry_at_its_word(cli, filled, key, value, cause):
+    edit(filled, key, value)
+    assert cause in cli.refuses(f"leaderboard check {ON}")
+
+
+def test_an_entry_may_be_saved_with_a_bom_and_crlf(cli, filled):
+    before = entry.Entry.load(filled)
+    filled.write_text(filled.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert check.check(Path("lb")) == [before]
+
+
+def test_a_row_is_verified_until_it_is_edited_and_never_by_a_pull_request(cli, runs, filled):
+    shutil.copytree("lb", "base")
+    cli("leaderboard verify mine", next(runs.glob("msp/*seed1")), ON)
+    assert kinds() == {"mine": "Reported"}
+    cli("leaderboard verify mine", runs, ON)
+    assert kinds() == {"mine": "Verified"}
+    assert "only a maintainer" in cli.refuses(f"leaderboard check {ON} --base base")
+
+    claimed = read_json(filled)["runs"][0]["metrics"]["test"]["equivariance_error"][0]
+    edit(filled, "runs.0.metrics.test.equivariance_error.0", 0.98 * claimed)
+    assert board.boards(check.check(Path("lb")), Path("lb"))[-2].standings[0].kind == "Reported"
+    failed = cli.invoke("leaderboard verify mine", runs, ON)
+    assert failed.exit_code
+    assert "FAIL  msp on mnist-spin, seed 1: equivariance_error is" in failed.stdout
+    assert "No file there has the hash" in cli.refuses(
+        "leaderboard verify mine", runs / "others", ON
+    )
+
+
+def test_a_submitters_code_runs_only_when_asked_and_only_as_recorded(cli, monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    Path("my.py").write_text(f"open('ran', 'w')\n{(PRESETS / 'example.py').read_text()}")
+    cli(BENCH, "--method my.py:Phases")
+    Path("ran").unlink()
+    cli(f"submit runs --name mine {ON}")
+    assert "only when you say so" in cli.refuses(f"leaderboard verify mine runs {ON}")
+    assert not Path("ran").exists()
+    Path("other.py").write_text((PRESETS / "example.py").read_text())
+    assert "hash" in cli.refuses(f"leaderboard verify mine runs {ON} --method other.py:Phases")
+    cli(f"leaderboard verify mine runs {ON} --method my.py:Phases")
+    assert kinds() == {"mine": "Verified"}
+
+
+ADAPTER = """
+class Dim:
+    def __init__(self, weights):
+        self.share = float(open(weights).read())
+    def predict(self, context, steps):
+        return self.share * context[:, -1:].repeat(steps, axis=1)
+"""
+
+
+def test_a_model_trained_elsewhere_is_submitted_and_verified(cli):
+    Path("dim.py").write_text(ADAPTER)
+    Path("w.txt").write_text("0.5")
+    exec(ADAPTER, found := {})
+    seqsym.evaluate(found["Dim"]("w.txt"), tier="quick", training_sequences=0, weights="w.txt")
+    assert "has no rank" in cli(f"submit runs --name dim {ON}").stdout
+    cli(f"leaderboard verify dim w.txt {ON} --method dim.py:Dim")
+    assert kinds() == {"dim": "Verified"}
+
+
+def test_the_command_of_a_row_finds_its_very_runs(cli, runs, filled):
+    words = shlex.split(reproduce.command(entry.Entry.load(filled).runs))
+    listed = cli(*words[1:], "--dry-run --out", runs / "msp").stdout
+    assert "2 of 2 done" in listed
+
+
+def test_published_rows_are_ranked_unless_their_backgrounds_differ():
+    found = {b.title: b.standings for b in board.boards([], Path())}
+    first = found["mnist, paper tier"][0]
+    assert (first.name, first.kind, first.rank) == ("msp", "Published", 1)
+    assert [s.rank for s in found["mnist-bg, paper tier"]] == [None] * 3
+    assert found["mnist, quick tier"] == []
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+def test_the_site_in_a_browser(cli, runs, filled):
+    sly = Path("<img src=x onerror=document.title=1>")
+    cli("submit", runs, f"--method neural-m --name a-rival {ON} --authors", sly)
+    cli("submit", runs, f"--method cpc --name cpc {ON}")
+    cli(f"leaderboard build {ON}")
+    for page in Path("site").glob("*.html"):
+        for link in re.findall(r'(?:src|href)="([^"]*)"', page.read_text(encoding="utf-8")):
+            assert link.startswith("data:") or (page.parent / link).is_file()
+
+    def seen(page, script):
+        """What the script finds in the page, in a frame as narrow as a phone."""
+        Path("site/frame.html").write_text(
+            f"<iframe src={page} width=360 onload='const d = this.contentDocument; "
+            f"document.body.textContent = JSON.stringify({script})'></iframe>"
+        )
+        flags = [
+            "--headless",
+            "--disable-gpu",
+            "--no-first-run",
+            "--disable-background-networking",
+            "--dump-dom",
+            "--disable-component-update",
+            "--disable-sync",
+            "--allow-file-access-from-files",
+        ]
+        flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={Path.cwd() / 'user'}"]
+        flags += ["--no-sandbox"] * (os.geteuid() == 0)
+        address = Path("site/frame.html").resolve().as_uri()
+        dom = subprocess.run(
+            ["chromium", *flags, address], capture_output=True, text=True, timeout=90
+        )
+        return json.loads(re.search("<body>(.*)</body>", dom.stdout)[1])
+
+    names = '[...d.querySelectorAll("#errors tbody th")].map(th => th.dataset.value)'
+    click = 'd.querySelectorAll("#errors button")[{}].click()'.format
+    fits = "d.documentElement.scrollWidth <= 360"
+    ranked, by_name, reverse, narrow = seen(
+        "mnist-spin-quick.html",
+        f"[{names}, ({click(1)}, {names}), ({click(2)}, {click(2)}, {names}), {fits}]",
+    )
+    assert ranked[2:] == ["cpc", "black", "copy-last", "mean-frame"]
+    assert by_name == sorted(ranked)
+    assert reverse[:2] == ranked[1::-1]
+    assert narrow
+    text = 'd.querySelector("dd").textContent.length'
+    assert seen("entry-a-rival.html", f"[d.images.length, {text}, {fits}]") == [
+        0,
+        len(sly.name),
+        True,
+    ]
+
+
+def test_build_leaves_a_strangers_folder_alone(cli, filled):
+    assert "not this site" in cli.refuses(f"leaderboard build {ON} --out lb")
