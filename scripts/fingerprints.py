@@ -7,7 +7,7 @@ import sys
 
 from seqsym.generators.catalog import load_data, load_recipe
 from seqsym.generators.data import Locations
-from seqsym.generators.fingerprint import fingerprint
+from seqsym.generators.fingerprint import fingerprint, labels_fingerprint
 from seqsym.generators.recipe import SPLITS
 from seqsym.sources.source import SAMPLE
 
@@ -17,12 +17,14 @@ def main(dataset: str, source: str | None = None) -> None:
     for location in [SAMPLE, source] if recipe.HAS_SAMPLE else [source]:
         data = load_data(recipe, Locations(location, backgrounds=SAMPLE))
         names = [info.name for info in data.sources.values()]
-        hashes = {split: fingerprint(data.split(split)) for split in SPLITS}
-        print(f'\n[fingerprints.frames."{"+".join(names)}"]')
-        print(*(f'{split} = "{found.whole}"' for split, found in hashes.items()), sep="\n")
-        if location != SAMPLE and (len(names) > 1 or not recipe.HAS_SAMPLE):  # for any pixels
+        if recipe.HAS_SAMPLE:  # the only family whose pixels we have, and that are alike everywhere
+            print(f'\n[fingerprints.frames."{"+".join(names)}"]')
+            for split in SPLITS:
+                print(f'{split} = "{fingerprint(data.split(split)).whole}"')
+        if not recipe.HAS_SAMPLE or (len(names) > 1 and location != SAMPLE):
             print(f'\n[fingerprints.labels."{names[0]}"]')
-            print(*(f'{split} = "{found.labels}"' for split, found in hashes.items()), sep="\n")
+            for split in SPLITS:
+                print(f'{split} = "{labels_fingerprint(data.split(split))}"')
 
 
 if __name__ == "__main__":

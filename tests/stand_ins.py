@@ -1,16 +1,21 @@
-"""Files in the exact formats of 3DShapes and SmallNORB, whose pictures spell out their factors.
+"""Stand-ins for what tests cannot have: 3DShapes, SmallNORB and, in the default suite, Kubric.
 
-A picture is upright bands, one for each factor, of brightness 16 + 12 × the factor's value.
-`spelled` reads the values back. `grid_sources(folder)` gives a --source for both datasets.
+The files are in the exact formats. A picture is upright bands, one for each factor, of brightness
+16 + 12 × the factor's value, which `spelled` reads back. `grid_sources(folder)` gives a --source
+for both datasets. After `fake_kubric`, shapenet is generated at once, of any source.
 """
 
 import gzip
 import itertools
+import shlex
 import struct
+import sys
+from pathlib import Path
 
 import h5py
 import numpy as np
 
+from seqsym.sources.meshes import part_of
 from seqsym.sources.smallnorb import STEMS
 
 SHAPES_FACTORS = ("floor_hue", "wall_hue", "object_hue", "scale", "shape", "orientation")
@@ -84,3 +89,21 @@ def write_smallnorb(folder, packed=False, **sizes):
 def grid_sources(folder):
     write_3dshapes(write_smallnorb(folder) / "3dshapes.h5")
     return folder
+
+
+def kubric_script(folder, monkeypatch, command):
+    """Make a shell command stand in for Kubric's interpreter."""
+    script = Path(folder, "kubric-python").absolute()
+    script.write_text(f"#!/bin/sh\n{command}\n")
+    script.chmod(0o755)
+    monkeypatch.setenv("SEQSYM_KUBRIC_PYTHON", str(script))
+
+
+def fake_kubric(folder, monkeypatch):
+    words = [sys.executable, "-S", str(Path(__file__).with_name("fake_kubric.py"))]
+    kubric_script(folder, monkeypatch, f'exec {shlex.join(words)} "$@"')
+
+
+def model_id(stem, part="train"):
+    """An id that starts with `stem` and falls in that part."""
+    return next(name for n in itertools.count() if part_of(name := f"{stem}{n}") == part)

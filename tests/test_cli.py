@@ -37,6 +37,10 @@ def test_help_does_not_import_torch():
         ("generate smallnorb --source nowhere", "There is no nowhere"),
         ("generate smallnorb --source .", "lacks smallnorb-5x46789x9x18x6x2x96x96-training-dat"),
         ("generate smallnorb --set moves=lighting", "one or more of elevation, azimuth"),
+        ("generate shapenet --source .", "Found no model"),
+        ("generate shapenet --source sample", "seqsym fetch kubric"),
+        ("generate shapenet --set render.device=tpu", "'render.device' should be"),
+        ("fetch shapenet", "accepting its terms"),
         ("verify .", "no manifest.json"),
         ("preview mnist --source sample --out x.bmp", ".png or .gif"),
         ("fetch mnist", "SEQSYM_OFFLINE"),
@@ -54,7 +58,8 @@ def test_help_does_not_import_torch():
         ("table .", "no finished run"),
     ],
 )
-def test_a_mistake_gets_one_message_and_leaves_nothing(cli, command, cause):
+def test_a_mistake_gets_one_message_and_leaves_nothing(cli, command, cause, monkeypatch):
+    monkeypatch.delenv("SEQSYM_KUBRIC_PYTHON", raising=False)
     assert cause in cli.refuses(command)
     assert list(Path().iterdir()) == []
 

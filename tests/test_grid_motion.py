@@ -1,4 +1,3 @@
-import hashlib
 import pickle
 from dataclasses import replace
 
@@ -20,9 +19,9 @@ from stand_ins import (
 from torch.utils.data import DataLoader
 
 from seqsym import SeqsymError
-from seqsym.files import canonical_json
 from seqsym.generators.catalog import load_data, load_recipe, published_fingerprint
 from seqsym.generators.data import Locations
+from seqsym.generators.fingerprint import labels_fingerprint
 from seqsym.generators.grid import ShapesData
 from seqsym.generators.recipe import SPLITS
 from seqsym.sources.grid import Cells, Grid, Grids
@@ -100,12 +99,8 @@ def test_a_pair_shares_its_motion_alone(full):
 
 @pytest.mark.parametrize("split", SPLITS)
 def test_3dshapes_has_its_published_labels(full, split):
-    sequences, digest = full.split(split), hashlib.sha256()
-    index = np.arange(len(sequences))
-    for labels in sequences.labelled(None, index, sequences.draw(index)).labels():
-        digest.update(hashlib.sha256(canonical_json(labels)).digest())
     published = published_fingerprint("3dshapes", "labels", full.sources.values(), split)
-    assert digest.hexdigest() == published
+    assert labels_fingerprint(full.split(split)) == published
 
 
 def test_the_draws_of_smallnorb_stay_as_they_are(cli, source):

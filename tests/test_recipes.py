@@ -18,6 +18,7 @@ from seqsym.settings import parse_assignments, parse_sweep
         ("mnist-accel", (5, 5), (20, 20), (100_000, 2, 3)),
         ("3dshapes", (2, 1), (8, 8), (50_000, 1, 3)),
         ("smallnorb", (2, 1), (6, 6), (50_000, 1, 4)),
+        ("shapenet", (5, 5), (10, 10), (200_000, 1, 5)),
     ],
 )
 def test_built_in_recipes_follow_the_protocol(name, frames, lengths, paper):

@@ -73,7 +73,7 @@ def _data(
     "--shard-size",
     type=click.IntRange(1, 100_000),
     metavar="N",
-    help="Sequences a shard.  [default: up to 32 MiB of frames]",
+    help="Sequences a shard.  [default: up to 32 MiB; for shapenet, 320 frames]",
 )
 @click.option(
     "--workers",
@@ -125,6 +125,13 @@ def generate(
         click.echo(
             f"  {name:<11} {split.count:>7,} sequences of {split.length:>2} frames"
             f" {megabytes:>6,.0f} MB in {len(split.shards):>2} shard(s)  {split.fingerprint[:16]}"
+        )
+    if manifest.flaws:
+        replaced = {flaw.model for flaw in manifest.flaws if flaw.replacement}
+        lacking = {flaw.model for flaw in manifest.flaws if not flaw.replacement}
+        click.echo(
+            f"  {len(replaced):,} broken model(s) replaced, and {len(lacking):,} rendered without "
+            f"a texture or MTL file: see `flaws` in {manifest.FILE}"
         )
 
 
@@ -197,7 +204,12 @@ def fetch(sources: tuple[str, ...]) -> None:
     from seqsym.sources.catalog import fetch_source
 
     for name in sources:
-        click.echo(f"{name}: {fetch_source(name)}")
+        path = fetch_source(name)
+        if name == "kubric":
+            from seqsym.generators.kubric.renderer import renderer
+
+            renderer("cpu").describe()  # which names any system library that is missing
+        click.echo(f"{name}: {path}")
 
 
 @click.command("list")
@@ -206,13 +218,13 @@ def list_() -> None:
     from seqsym.baselines.presets import TIERS
     from seqsym.baselines.registry import BUILT_IN
     from seqsym.generators.catalog import built_in
-    from seqsym.sources.catalog import STANDARD
+    from seqsym.sources.catalog import at_hand
     from seqsym.sources.download import cache_dir
 
     sources = {
-        name: "at hand" if source.at_hand else f"not at hand: seqsym fetch {name}"
-        for name, source in STANDARD.items()
-    }
+        name: "at hand" if is_here else f"not at hand: seqsym fetch {name}"
+        for name, is_here in at_hand().items()
+    } | {"shapenet": "yours to bring, with --source"}
     for heading, entries in {
         "Datasets": {name: recipe.description for name, recipe in built_in().items()},
         "Methods": {name: (cls.__doc__ or "").partition("\n")[0] for name, cls in BUILT_IN.items()},

@@ -13,6 +13,8 @@ from seqsym.generators.grid_recipe import NorbRecipe, ShapesRecipe
 from seqsym.generators.mnist import MnistData
 from seqsym.generators.mnist_recipe import MnistRecipe
 from seqsym.generators.recipe import Recipe
+from seqsym.generators.shapenet import ShapenetData
+from seqsym.generators.shapenet_recipe import ShapenetRecipe
 from seqsym.settings import Table, merge, read_toml, validate
 from seqsym.sources.source import SourceInfo
 
@@ -26,6 +28,7 @@ FAMILIES = {
     "mnist": Family(MnistRecipe, MnistData),
     "3dshapes": Family(ShapesRecipe, ShapesData),
     "smallnorb": Family(NorbRecipe, NorbData),
+    "shapenet": Family(ShapenetRecipe, ShapenetData),
 }
 
 

@@ -63,6 +63,10 @@ class Data(ABC):
     @abstractmethod
     def generator(self, split: Split, seed: int, length: int, count: int) -> Generator: ...
 
+    def renderer(self) -> dict[str, str]:
+        """What the pixels depend on besides the recipe and the sources. It is made ready."""
+        return {}
+
     def for_blocks(self) -> Generator:
         """The sequences whose transitions are block-diagonalised: long, of training objects."""
         split = Split("blocks", "train", length_like="test")

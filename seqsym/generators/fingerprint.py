@@ -4,8 +4,11 @@ import hashlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+import torch
+
 from seqsym.files import canonical_json
-from seqsym.generators.sequences import Sequences
+from seqsym.generators.sequences import Generator, Sequences
 from seqsym.sources.source import Pixels, content_hash
 
 
@@ -48,3 +51,11 @@ def fingerprint(sequences: Sequences) -> Fingerprint:
         batch = sequences.batch(chunk)
         result.add(map(digest, batch.frames.numpy(), batch.labels()))
     return result
+
+
+def labels_fingerprint(sequences: Generator) -> str:
+    """With nothing rendered, and so with no broken model replaced."""
+    result, index = Fingerprint(), np.arange(len(sequences))
+    rows = sequences.labelled(torch.empty(0), index, sequences.draw(index)).labels()
+    result.add(digest(np.empty(0, np.uint8), labels) for labels in rows)
+    return result.labels

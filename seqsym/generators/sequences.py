@@ -1,7 +1,7 @@
 """One split of one dataset, as a function from indices to sequences."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 
 from seqsym.errors import SeqsymError
 from seqsym.generators.draws import Draws, Integers
+from seqsym.generators.flaws import Flaw
 from seqsym.generators.recipe import Split
 
 Device = torch.device | str
@@ -27,10 +28,15 @@ class Batch(NamedTuple):
     """uint8, B × T × H × W × C."""
     index: Tensor  # type: ignore[assignment]  # the label's name hides tuple.index
     label: Tensor
-    object: Tensor
+    object: Tensor | Sequence[str]
+    """A row of the source, or for ShapeNet a model's id."""
     start: dict[str, Tensor]
     velocity: dict[str, Tensor]
     acceleration: dict[str, Tensor]
+
+    @classmethod
+    def from_labels(cls, frames: Tensor, labels: Sequence[dict[str, Any]]) -> "Batch":
+        return cls(frames, **_columns(labels))
 
     def labels(self) -> list[dict[str, Any]]:
         """Each sequence's labels as plain values, the way shards hold them."""
@@ -50,7 +56,13 @@ def _rows(column: Any) -> list[Any]:
     if isinstance(column, dict):
         rows = zip(*map(_rows, column.values()), strict=True)
         return [dict(zip(column, row, strict=True)) for row in rows]
-    return column if isinstance(column, list) else column.tolist()
+    return column.tolist() if isinstance(column, Tensor) else list(column)
+
+
+def _columns(rows: Sequence[Any]) -> Any:
+    if isinstance(rows[0], dict):
+        return {name: _columns([row[name] for row in rows]) for name in rows[0]}
+    return list(rows) if isinstance(rows[0], str) else torch.from_numpy(np.array(rows))
 
 
 def as_floats(frames: Tensor) -> Tensor:
@@ -74,15 +86,20 @@ class Sequences(Dataset[Batch], ABC):
     length: int
     frame_shape: tuple[int, int, int]
     """Height, width, channels."""
+    chunk_bytes = 1 << 22
 
     @abstractmethod
     def batch(self, indices: Indices, device: Device = "cpu") -> Batch:
         """The sequences at any indices, in that order, with their frames on `device`."""
 
+    def take_flaws(self) -> set[Flaw]:
+        """What has been found wrong with the source's objects since the last call."""
+        return set()
+
     def chunks(self, count: int | None = None) -> Iterator[range]:
         """The first `count` indices, by default all, in runs of a few megabytes of frames."""
         count = self.count if count is None else count
-        size = max(1, (1 << 22) // (self.length * int(np.prod(self.frame_shape))))
+        size = max(1, self.chunk_bytes // (self.length * int(np.prod(self.frame_shape))))
         return (range(first, min(first + size, count)) for first in range(0, count, size))
 
     def __len__(self) -> int:

@@ -8,11 +8,14 @@ from pathlib import Path
 
 from seqsym.errors import SeqsymError
 from seqsym.generators.data import Data
+from seqsym.generators.sequences import Sequences
 from seqsym.shards.manifest import Contents, Encoding, Layout, Manifest, shard_name
 
 WORK = ".unfinished"
 """Holds the job, and a receipt for each shard that is done, until the manifest is written."""
 SHARD_BYTES = 32 << 20
+SLOW_SHARD_FRAMES = 320
+"""Where a frame takes a good part of a second, a kill then loses a few minutes at most."""
 MAX_SHARDS = 100_000
 _TAR_OVERHEAD = 2048  # a sample's two headers, labels and padding
 
@@ -40,9 +43,11 @@ class Job(Contents):
         for number, first in enumerate(range(0, layout.count, layout.shard_size)):
             yield Piece(split, number, range(first, min(first + layout.shard_size, layout.count)))
 
+    def frames(self, piece: Piece) -> int:
+        return len(piece.indices) * self.splits[piece.split].length
+
     def most_bytes(self, piece: Piece) -> int:
-        frames = self.splits[piece.split].length * prod(self.frame_shape)
-        return len(piece.indices) * (frames + _TAR_OVERHEAD)
+        return self.frames(piece) * prod(self.frame_shape) + len(piece.indices) * _TAR_OVERHEAD
 
 
 def plan(
@@ -58,7 +63,7 @@ def plan(
     layouts = {}
     for name in splits:
         sequences = data.split(name, seed, length, count)
-        size = shard_size or _round_size(sequences.length * prod(sequences.frame_shape))
+        size = shard_size or _round_size(sequences, slow=data.recipe.TRAINS_ON_SHARDS)
         if sequences.count > size * MAX_SHARDS:
             raise SeqsymError(
                 f"That makes over {MAX_SHARDS:,} {name} shards, the limit. Raise --shard-size."
@@ -72,13 +77,15 @@ def plan(
         seed=seed,
         encoding=encoding,
         frame_shape=sequences.frame_shape,
+        renderer=data.renderer(),
         splits=layouts,
     )
 
 
-def _round_size(sequence_bytes: int) -> int:
-    """The largest power of two of sequences within SHARD_BYTES; even, so pairs stay together."""
-    return 1 << max(1, (SHARD_BYTES // sequence_bytes).bit_length() - 1)
+def _round_size(sequences: Sequences, slow: bool) -> int:
+    """The largest power of two of sequences that fits a shard; even, so pairs stay together."""
+    frames = SLOW_SHARD_FRAMES if slow else SHARD_BYTES // prod(sequences.frame_shape)
+    return 1 << max(1, (frames // sequences.length).bit_length() - 1)
 
 
 def check_free(folder: Path, job: Job) -> None:
@@ -116,6 +123,7 @@ def _difference(held: Manifest | Job, job: Job) -> str | None:
             "dataset": contents.dataset,
             **contents.parsed_recipe().definition(),
             "sources": sources,
+            "renderer": contents.renderer,
             "seed": contents.seed,
             "encoding": contents.encoding,
             **dict(sorted(layouts.items())),

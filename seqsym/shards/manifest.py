@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, PositiveInt
 
 from seqsym.generators.catalog import parse_recipe
+from seqsym.generators.flaws import Flaw
 from seqsym.generators.recipe import Recipe
 from seqsym.records import Record
 from seqsym.sources.source import SourceInfo
@@ -44,6 +45,7 @@ class Contents(Record):
     seed: int
     encoding: Encoding
     frame_shape: tuple[int, int, int]
+    renderer: dict[str, str] = Field(default_factory=dict)
 
     def parsed_recipe(self) -> Recipe:
         return parse_recipe(self.recipe, f"the recipe in {self.FILE}")
@@ -53,6 +55,7 @@ class Manifest(Contents):
     FILE = "manifest.json"
 
     splits: dict[str, WrittenSplit]
+    flaws: list[Flaw] = Field(default_factory=list)
 
     def shards(self) -> list[Shard]:
         return [shard for split in self.splits.values() for shard in split.shards]

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
 
 from seqsym.console import progress
 from seqsym.errors import SeqsymError
@@ -55,7 +54,7 @@ class StoredSplit(Sequences):
                 samples.append(read_sample(file, place, self.encoding, shape))
         frames, labels = zip(*samples, strict=True)
         pixels = torch.from_numpy(np.stack(frames)).to(device)
-        return Batch(pixels, **default_collate(list(labels)))
+        return Batch.from_labels(pixels, labels)
 
     def _places_in(self, number: int) -> np.ndarray:
         if number not in self._places:

@@ -15,6 +15,7 @@ from seqsym.generators.fingerprint import Digest, digest
 from seqsym.generators.sequences import Sequences
 from seqsym.shards import codec
 from seqsym.shards.manifest import Encoding, Shard, sample_key
+from seqsym.shards.tally import Tally
 from seqsym.sources.source import Pixels
 
 
@@ -28,7 +29,7 @@ class Place(NamedTuple):
 
 
 def write_shard(
-    path: Path, sequences: Sequences, indices: range, encoding: Encoding
+    path: Path, sequences: Sequences, indices: range, encoding: Encoding, tally: Tally
 ) -> list[Digest]:
     digests = []
     # Given an open file and an integer time, TarWriter neither expands the path nor stamps a clock.
@@ -43,6 +44,7 @@ def write_shard(
                 members = {"json": canonical_json(labels), encoding: codec.encode(frames, encoding)}
                 tar.write({"__key__": key, **members})
                 digests.append(digest(frames, labels))
+            tally.add(path.name, len(chunk) * sequences.length)
     return digests
 
 

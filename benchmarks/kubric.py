@@ -1,0 +1,82 @@
+"""Our renderer against stock Kubric: the same meshes, scene and poses, on one core.
+
+Usage: python benchmarks/kubric.py MESHES [FRAMES]
+
+Stock is Kubric's renderer with its default settings (128 samples, the denoiser, every layer), and
+only the bridge that it needs to run on this Blender. That spares it the reading of its other
+layers. Times are CPU seconds, and take in the making of the scene and the loading of the mesh.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+WORKER = Path(__file__).resolve().parents[1] / "seqsym" / "generators" / "kubric"
+
+
+def main(meshes: str, frames: str = "10") -> None:
+    import seqsym
+    from seqsym.generators.catalog import load_recipe
+    from seqsym.sources.kubric import kubric_python
+    from seqsym.sources.mesh_files import mesh_file
+    from seqsym.sources.meshes import load_meshes
+
+    models = sorted(model for part in load_meshes(meshes).parts.values() for model in part)
+    drawn: Any = seqsym.dataset("shapenet", source="sample", length=int(frames))
+    poses = drawn.poses(drawn.draw(np.arange(len(models)))).tolist()
+    with tempfile.TemporaryDirectory() as scratch:
+        files = [mesh_file(model, Path(tempfile.mkdtemp(dir=scratch))) for model in models]
+        films = list(zip((model.id for model in models), map(str, files), poses, strict=True))
+        job = json.dumps({"films": films, **load_recipe("shapenet").model_dump()["render"]})
+        # -P keeps this file, by its name, from standing in for the package.
+        command = [str(kubric_python()), "-E", "-P", __file__, "--in-kubric"]
+        subprocess.run(command, input=job, text=True, check=True)
+
+
+def in_kubric(films: list[Any], size: int, samples: int, device: str) -> None:
+    results = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Blender's chatter
+    sys.path.insert(0, str(WORKER))
+    from worker.start import start_blender
+
+    start_blender(threads=1)
+    from worker.bridge import Renderer
+    from worker.economy import EconomyRenderer
+    from worker.studio import Studio
+
+    def film(renderer: Any, file: str, poses: list[Any]) -> tuple[Any, float]:
+        with tempfile.TemporaryDirectory(dir=temporary) as scratch:
+            began = time.process_time()
+            studio = Studio(renderer, Path(scratch), size, 1, device)
+            studio.load(file)
+            frames = np.array([studio.shoot(pose) for pose in poses], float)
+            return frames, (time.process_time() - began) / len(poses)
+
+    def report(name: str, stock: float, ours: float, error: float) -> None:
+        decibels = 10 * np.log10(255**2 / error)
+        line = f"{name:<28}{stock:>7.2f} s{ours:>7.2f} s{stock / ours:>7.1f}×{decibels:>7.1f} dB"
+        print(line, file=results)
+
+    temporary, rows = tempfile.gettempdir(), []
+    print(f"{'a frame of':<28}{'stock':>9}{'ours':>9}{'speed':>8}{'PSNR':>10}", file=results)
+    for name, file, poses in films:
+        frames, ours = film(partial(EconomyRenderer, samples=samples), file, poses)
+        truth, stock = film(Renderer, file, poses)
+        rows.append((stock, ours, np.mean((frames - truth) ** 2)))
+        report(name, *rows[-1])
+    report("all", *np.mean(rows, axis=0))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["--in-kubric"]:
+        in_kubric(**json.load(sys.stdin))
+    else:
+        main(*sys.argv[1:])

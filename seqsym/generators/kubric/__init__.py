@@ -1,0 +1,1 @@
+"""Rendering with Kubric, which runs in processes and an environment of its own."""
