@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from seqsym.api import evaluate, run
     from seqsym.baselines.method import Method, Task
     from seqsym.bench.folder import load
-    from seqsym.generators.dataset import dataset
     from seqsym.scores.diagonalize import block_diagonalize
+    from seqsym.shards.dataset import dataset
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,7 +29,7 @@ _HOMES = {
     "Method": "baselines.method",
     "Task": "baselines.method",
     "block_diagonalize": "scores.diagonalize",
-    "dataset": "generators.dataset",
+    "dataset": "shards.dataset",
     "evaluate": "api",
     "load": "bench.folder",
     "run": "api",

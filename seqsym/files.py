@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,20 +46,41 @@ def write_whole(path: Path, content: str | bytes) -> None:
 
 
 @contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """Be the only writer of `folder`, and clear what a killed writer left half done."""
+def locked(folder: Path, wait: bool = False) -> Iterator[None]:
+    """Hold the folder's lock, which the system releases however this process ends."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / LOCK)
     try:
-        lock.acquire(blocking=False)
+        lock.acquire(blocking=wait)
     except Timeout:
         raise Busy(folder) from None
     try:
-        for leftover in folder.rglob(f".*{PARTIAL}"):
-            leftover.unlink()
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Be the only writer of `folder`."""
+    with locked(folder):
+        remove_partial_files(folder)
+        yield
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Clear what a killed writer left half done. No other writer may be at work."""
+    for leftover in folder.rglob(f".*{PARTIAL}"):
+        leftover.unlink()
+
+
+def check_room(folder: Path, needed: int, what: str, cure: str) -> None:
+    """Refuse work whose files would not fit on the disk of `folder`, which need not exist."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if needed > (free := shutil.disk_usage(nearest).free):
+        raise SeqsymError(
+            f"{what} need {needed / 1e9:.2f} GB, and {folder} has {free / 1e9:.2f} GB free. {cure}"
+        )
 
 
 def is_busy(folder: Path) -> bool:

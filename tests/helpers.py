@@ -43,3 +43,16 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
+
+
+def outcome(folder):
+    """All of a run that does not depend on the clock."""
+    run = only_run(folder)
+    log = [
+        json.loads(line) | {"seconds": 0} for line in (run / "log.jsonl").read_text().splitlines()
+    ]
+    return (
+        read_json(run / "result.json")["metrics"],
+        (run / "weights.safetensors").read_bytes(),
+        log,
+    )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from seqsym import SeqsymError
@@ -111,3 +112,48 @@ def test_a_member_that_points_outside_its_archive_is_refused():
         archive.addfile(tarfile.TarInfo("../photo.png"))
     with pytest.raises(SeqsymError, match="points outside"):
         load_backgrounds("photos.tar")
+
+
+def test_linked_folders_count_and_a_circle_of_links_ends(few_crops):
+    clean = folder_of("clean", {f"{n}.png": saved(photo(n)) for n in range(3)})
+    Path("linked").mkdir()
+    for name, target in (("class", clean), ("again", "linked"), ("gone.jpg", "nowhere")):
+        Path("linked", name).symlink_to(Path(target).absolute())
+    assert load_backgrounds("linked").info == load_backgrounds(clean).info
+
+
+def test_the_authors_tensors_keep_their_pixels_and_their_parts(cli):
+    levels = torch.randint(256, (7, 3, 32, 32))
+    torch.save(levels[:5] / 255, "train_dat.pt")
+    torch.save(list(levels[5:] / 255), "test_dat.pt", _use_new_zipfile_serialization=False)
+    found = load_backgrounds(".")
+    for part, expected in (("train", levels[:5]), ("test", levels[5:])):
+        assert sorted(found.images[part].tolist()) == sorted(expected.movedim(1, -1).tolist())
+    assert load_backgrounds("test_dat.pt").info == found.info
+    printed = cli("generate mnist-bg --source sample --backgrounds train_dat.pt --count 2")
+    assert "not standard" in printed.stderr
+
+
+class Trap:
+    def __reduce__(self):
+        return Path.touch, (Path("sprung"),)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "There is no test_dat.pt"),
+        ([Trap()], "is not a tensor"),
+        (torch.zeros(0, 3, 32, 32), "no photo"),
+        (torch.zeros(2, 32, 32, 3), "3 × 32 × 32"),
+        (torch.full((2, 3, 32, 32), -0.5), "from 0 to 1"),
+        (torch.full((2, 3, 32, 32), torch.nan), "from 0 to 1"),
+    ],
+)
+def test_other_tensors_are_explained_and_no_code_in_them_runs(content, cause):
+    torch.save(torch.zeros(2, 3, 32, 32), "train_dat.pt")
+    if content is not None:
+        torch.save(content, "test_dat.pt")
+    with pytest.raises(SeqsymError, match=cause):
+        load_backgrounds(".")
+    assert not Path("sprung").exists()

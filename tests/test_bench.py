@@ -1,12 +1,9 @@
 import hashlib
-import json
-import os
-import signal
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY_RUN, TINY_SCORING, only_run, read_json, start, wait_until
+from helpers import TINY_RUN, TINY_SCORING, only_run, outcome, read_json
 from PIL import Image
 
 import seqsym
@@ -21,18 +18,6 @@ from seqsym.generators.catalog import load_recipe
 from seqsym.generators.data import Locations
 
 BENCH = f"bench --method msp {TINY_RUN} --steps 6"
-
-
-def outcome(folder):
-    run = only_run(folder)
-    log = [
-        json.loads(line) | {"seconds": 0} for line in (run / "log.jsonl").read_text().splitlines()
-    ]
-    return (
-        read_json(run / "result.json")["metrics"],
-        (run / "weights.safetensors").read_bytes(),
-        log,
-    )
 
 
 @pytest.mark.in_full
@@ -122,32 +107,6 @@ def test_a_crashed_run_resumes_to_the_same_result(cli, monkeypatch, data):
             cli(BENCH, data)
     assert "Resuming at step 4" in cli(BENCH, data).stderr
     assert outcome("runs") == outcome("unbroken")
-
-
-@pytest.mark.in_full
-@pytest.mark.skipif(os.name != "posix", reason="sends signals")
-@pytest.mark.parametrize(
-    "number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
-)
-def test_a_stopped_run_checkpoints_and_resumes_to_the_same_result(cli, number):
-    command = f"{BENCH} --steps 110 --set batch_size=2"
-    process = start(command)
-    wait_until(lambda: any(Path().glob("runs/*/log.jsonl")))
-    process.send_signal(number)
-    errors = process.communicate(timeout=60)[1]
-    assert process.returncode != 0
-    assert "Stopped at step" in errors
-    assert "Traceback" not in errors
-    assert "Resuming" in cli(command).stderr
-    cli(command, "--out unbroken")
-    assert outcome("runs") == outcome("unbroken")
-
-
-def test_a_diverged_run_stops_early_and_is_recorded(cli):
-    assert "Diverged" in cli.refuses(BENCH, "--steps 100000 --set lr=1e30 --set schedule=constant")
-    result = read_json(only_run() / "result.json")
-    assert (result["status"], result["metrics"]) == ("diverged", {})
-    assert "diverged on seed 1" in cli("table runs").stdout
 
 
 def test_a_search_names_the_best_on_val(cli):

@@ -8,11 +8,14 @@ import h5py
 import numpy as np
 import pytest
 from helpers import read_json
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from stand_ins import matrix_bytes, norb_rows, write_3dshapes, write_norb_part, write_smallnorb
 
 from seqsym import SeqsymError
 from seqsym.files import file_hash
-from seqsym.sources import local, shapes3d, smallnorb
+from seqsym.sources import local, norb_matrix, shapes3d, smallnorb
 from seqsym.sources.shapes3d import load_shapes
 from seqsym.sources.smallnorb import STEMS, load_toys, read_numbers
 
@@ -189,3 +192,19 @@ def test_fetched_sources_are_checked_and_then_standard(cli, mirror, h5, monkeypa
         cli("generate --count 2", name)
         source = read_json(f"data/{name}/manifest.json")["sources"]["pictures"]
         assert (source["name"], source["published"]) == (name, True)
+
+
+@given(arrays("<i4", st.tuples(st.integers(1, 40), st.just(4))), st.booleans(), st.data())
+def test_a_norb_matrix_is_read_whole_or_refused(array, pack, data):
+    def read(content):
+        Path("matrix").write_bytes(content)
+        return np.concatenate(list(norb_matrix.slabs(Path("matrix"), "<i4", (4,))))
+
+    content = gzip.compress(matrix_bytes(array), mtime=0) if pack else matrix_bytes(array)
+    assert np.array_equal(read(content), array)
+    with pytest.raises(SeqsymError):
+        read(content[: data.draw(st.integers(0, len(content) - 1))])
+    header = bytearray(matrix_bytes(array))
+    header[data.draw(st.integers(0, 15))] ^= data.draw(st.integers(1, 255))
+    with pytest.raises(SeqsymError):
+        read(header)

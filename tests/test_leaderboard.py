@@ -62,7 +62,9 @@ def edit(path, key, value):
 
 
 def kinds():
-    return dict(re.findall(r"\| (\S+) \| \d* \| (Reported|Verified) \|", Path("lb/TABLE.md").read_text()))
+    return dict(
+        re.findall(r"\| (\S+) \| \d* \| (Reported|Verified) \|", Path("lb/TABLE.md").read_text())
+    )
 
 
 def test_submit_writes_an_entry_that_passes_and_says_what_is_left(cli, runs, filled):

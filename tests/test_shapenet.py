@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import contents, read_json
+from helpers import TINY_RUN, contents, only_run, read_json
 from scipy import stats
 from scipy.spatial.transform import Rotation
 from stand_ins import fake_kubric, kubric_script, model_id
@@ -221,3 +221,19 @@ def test_a_failed_installation_is_explained_and_not_taken_for_done(cli, mirror, 
     assert "Error: Cannot install Kubric" in result.stderr
     assert mirror.requests[0].startswith("/simple/")
     assert not kubric.at_hand()
+
+
+def test_training_on_shards_scores_fresh_sequences_only_with_a_renderer(cli, monkeypatch):
+    cli(GENERATE, "--source sample --count 8 --out d")
+    bench = f"bench --method msp --dataset shapenet --steps 2 {TINY_RUN}"
+    assert "--data" in cli.refuses(bench)
+    cli(bench, "--data d --source sample --out rendered")
+    monkeypatch.delenv("SEQSYM_KUBRIC_PYTHON")
+    cli(bench, "--data d --out stored")
+    cli(bench, "--data d --source sample --out no-kubric")
+    rendered, stored, no_kubric = (
+        read_json(only_run(folder) / "result.json")["metrics"]
+        for folder in ("rendered", "stored", "no-kubric")
+    )
+    assert stored == no_kubric == {split: rendered[split] for split in ("test", "long")}
+    assert {"val", "probe-test", "laws"} <= rendered.keys()

@@ -3,7 +3,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import tracemalloc
 from pathlib import Path
 
@@ -11,12 +10,14 @@ import numpy as np
 import pytest
 import torch
 import webdataset
-from helpers import contents, read_json, start, wait_until
+import yaml
+from helpers import contents, read_json
 from PIL import Image
+from torch.utils.data import DataLoader
 
 import seqsym
 from seqsym.files import exclusive
-from seqsym.shards import job, write
+from seqsym.shards import scribe
 from seqsym.shards.read import StoredSplit
 from seqsym.shards.verify import read_manifest
 
@@ -173,29 +174,11 @@ def test_a_full_disk_leaves_whole_shards_and_the_same_command_finishes(cli, fold
     assert "also writes long, test" in cli.refuses(GENERATE, "--split train --out full")
 
     written = []
-    original = write.write_shard
-    monkeypatch.setattr(write, "write_shard", lambda *a: written.append(a[0].name) or original(*a))
+    original = scribe.write_shard
+    monkeypatch.setattr(scribe, "write_shard", lambda *a: written.append(a[0].name) or original(*a))
     cli(GENERATE, "--out full")
     assert contents("full") == contents(folder)
     assert written[0] == "train-000002.tar"
-
-
-@pytest.mark.skipif(os.name != "posix", reason="uses process groups")
-@pytest.mark.parametrize(
-    "number", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
-)
-def test_a_killed_job_leaves_no_worker_and_is_finished_by_the_same_command(cli, number):
-    command = "generate mnist --source sample --split train --count 1500 --shard-size 10"
-    process = start(f"{command} --workers 2 --out killed")
-    wait_until(Path("killed/train-000003.tar").exists)
-    process.send_signal(number)
-    # The pipes close only when the workers, which hold them too, have ended.
-    assert "Traceback" not in process.communicate(timeout=60)[1]
-    assert not Path("killed/manifest.json").exists()
-    cli(command, "--out killed")
-    cli(command, "--out unbroken")
-    assert contents("killed") == contents("unbroken")
-    assert {path.name for path in Path("killed").glob(".*")} <= {".lock"}
 
 
 def test_two_jobs_never_share_a_folder(cli):
@@ -205,7 +188,7 @@ def test_two_jobs_never_share_a_folder(cli):
 
 def test_too_little_disk_is_reported_before_the_work(cli, monkeypatch):
     usage = shutil.disk_usage(".")._replace(free=10**8)
-    monkeypatch.setattr(job.shutil, "disk_usage", lambda _: usage)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     assert "0.10 GB free" in cli.refuses("generate mnist --source sample --out d")
     assert contents("d") == {}
 
@@ -232,3 +215,30 @@ def test_previews(cli, folder):
     assert np.array_equal(np.asarray(Image.open("fresh.png"))[:96:3, 97:193:3], frames[1])
     cli("preview mnist --source sample --length 7 --out moving.gif")
     assert Image.open("moving.gif").n_frames == 7
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+@pytest.mark.parametrize(("workers", "shard_size"), [(0, 4), (2, 4), (3, 4), (3, 10)])
+def test_a_loader_gives_each_sample_once_an_epoch(cli, workers, shard_size, monkeypatch):
+    cli(GENERATE, f"--split train --shard-size {shard_size} --out d")
+    ours = DataLoader(seqsym.dataset("d"), batch_size=3, shuffle=True, num_workers=workers)
+    assert sorted(index for batch in ours for index in batch.index.tolist()) == list(range(10))
+
+    monkeypatch.chdir("d")
+    exec(re.search(r"```python(.*?)```", Path("README.md").read_text(), re.DOTALL)[1], card := {})
+    stock = DataLoader(card["shards"], batch_size=None, num_workers=workers)
+    assert sorted(sample["__key__"] for sample in stock) == [f"train-{n:09d}" for n in range(10)]
+
+
+def test_a_folder_is_read_as_it_is(folder):
+    fresh = seqsym.dataset("mnist-bg", "long", source="sample")
+    assert torch.equal(seqsym.dataset(folder, "long")[7].frames, fresh[7].frames)
+    with pytest.raises(seqsym.SeqsymError, match="only `split` applies"):
+        seqsym.dataset(folder, digits=0)
+
+
+def test_the_card_tells_hugging_face_each_splits_files(cli, folder):
+    cli(GENERATE, "--split probe-train --out d")
+    (config,) = yaml.safe_load((folder / "README.md").read_text().split("---\n")[1])["configs"]
+    found = {row["split"]: len(list(folder.glob(row["path"]))) for row in config["data_files"]}
+    assert found == {"train": 3, "test": 3, "long": 3, "probe_train": 3}

@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import TINY_RUN, only_run, start, wait_until
+from helpers import TINY_RUN, contents, only_run, start, wait_until
 from slurm_node import PROGRAMS, running, slurm
 
 BENCH = f"bench --method msp {TINY_RUN}"
@@ -74,3 +74,12 @@ def test_a_job_that_is_preempted_or_out_of_time_saves_itself_and_is_requeued(cli
     assert "equivariance" in launcher.communicate(timeout=120)[0]
     cli(command, "--out here")
     assert weights("runs") == weights("here")
+
+
+@on_a_cluster
+def test_an_array_writes_the_bytes_of_one_machine(cli):
+    command = "generate mnist-bg --source sample --count 10 --shard-size 4"
+    assert "Cannot download mnist" in cli.refuses("generate mnist", SLURM)
+    assert "Sent 3 job(s)" in cli(command, SLURM, "--slurm-jobs 3 --out there").stderr
+    cli(command, "--out here")
+    assert contents("there") == contents("here")

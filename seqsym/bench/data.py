@@ -57,12 +57,13 @@ class RunData:
             return None
         try:
             data = load_data(self.recipe, self.locations.matching(self.manifest.sources))
-            if data.sources == self.manifest.sources:
-                return data
-        except SeqsymError:
-            pass
-        notice(f"The sources of {self.folder} are not at hand, so only its own splits are scored.")
-        return None
+            if data.sources != self.manifest.sources:
+                raise SeqsymError("Its sources are not at hand.")
+            data.renderer()
+        except SeqsymError as error:
+            notice(f"Only the splits in {self.folder} are scored. {error}")
+            return None
+        return data
 
     @cached_property
     def config(self) -> DataConfig:
@@ -118,6 +119,8 @@ class RunData:
         if self.manifest:
             if "train" not in self.manifest.splits:
                 self._stored("train")
+            if self.folder and (extra := self.manifest.unlisted(self.folder)):
+                notice(f"Not in the manifest of {self.folder}, so not used: {', '.join(extra)}.")
             for name in self.manifest.splits:
                 self.split(name)
 

@@ -1,7 +1,6 @@
 """A run of the authors' code, turned into one of ours. Only this file knows their names."""
 
 import math
-import pickle
 import re
 from pathlib import Path
 from typing import Any, Literal
@@ -22,6 +21,7 @@ from seqsym.generators.catalog import load_recipe
 from seqsym.generators.recipe import Recipe
 from seqsym.scores.subject import seeded
 from seqsym.settings import MAX_TOML_BYTES, Settings, Table, validate
+from seqsym.sources.tensors import load_tensors
 
 METHODS = {
     "SeqAELSTSQ": "msp",
@@ -191,10 +191,7 @@ def _read_snapshot(logdir: Path) -> tuple[int, dict[str, Tensor]]:
     if not snapshots:
         raise SeqsymError(f"There is no snapshot_model_iter_N in {logdir}.")
     step, path = max(snapshots.items())
-    try:
-        tensors = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
-        tensors = None
+    tensors = load_tensors(path)
     if not (isinstance(tensors, dict) and all(map(torch.is_tensor, tensors.values()))):
         raise SeqsymError(f"{path} is damaged, or holds more than tensors, so it is not loaded.")
     return step, tensors

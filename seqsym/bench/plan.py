@@ -14,10 +14,10 @@ from seqsym.bench.config import Config, Paths
 from seqsym.bench.data import RunData, task_of
 from seqsym.bench.paper import METHODS_BY_DATASET
 from seqsym.bench.request import RECIPE_KEYS, Request, is_recipe_key, spelt_out
+from seqsym.bench.room import check_room_for
 from seqsym.bench.run import Run
 from seqsym.bench.standard import PAPER_SEEDS
 from seqsym.errors import SeqsymError, unknown
-from seqsym.files import json_hash
 from seqsym.settings import Table, validate
 from seqsym.sources.source import Unavailable
 
@@ -43,17 +43,14 @@ class Plan:
     missing: dict[str, str] = field(default_factory=dict)
     """For each of their datasets, what to do about it."""
 
-    def check(self, device: torch.device) -> None:
-        """Find what is wrong with a user's method, or leaves nothing to run, before any start."""
+    def check(self, device: torch.device, at_once: int = 1) -> None:
+        """Find nothing to run, a fault in a user's method, or too little disk, before any start."""
         if not self.runs:
             raise Unavailable("\n".join(dict.fromkeys(self.missing.values())))
-        kinds = {
-            (run.method.cls, run.config.task, json_hash(run.config.options)): run
-            for run in self.runs
-            if run.method.code and not run.finished
-        }
-        for run in kinds.values():
+        left = [run for run in self.runs if not run.finished]
+        for run in {run.kind: run for run in left if run.method.code}.values():
             run.check(device)
+        check_room_for(left, at_once)
 
 
 def plan(request: Request) -> Plan:

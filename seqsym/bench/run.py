@@ -17,7 +17,7 @@ from seqsym.bench.result import Cost, Result
 from seqsym.bench.train import LOG, Diverged, train
 from seqsym.console import duration, notice
 from seqsym.errors import SeqsymError
-from seqsym.files import exclusive, file_hash
+from seqsym.files import exclusive, file_hash, json_hash
 from seqsym.scores.contract import SEQUENCES, check_calls, check_training
 from seqsym.scores.subject import Subject, seeded
 from seqsym.scores.suite import score
@@ -35,6 +35,11 @@ class Run:
     @property
     def title(self) -> str:
         return self.config.title
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """The same for runs whose models are built alike."""
+        return self.method.cls, self.config.task, json_hash(self.config.options)
 
     @property
     def finished(self) -> bool:

@@ -10,7 +10,8 @@ from seqsym.console import notice
 from seqsym.errors import SeqsymError
 
 if TYPE_CHECKING:
-    from seqsym.generators.data import Data
+    from seqsym.generators.data import Data, Locations
+    from seqsym.launch.slurm import Cluster
 
 seed_option = click.option(
     "--seed", type=click.IntRange(0), default=0, show_default=True, help="Picks the sequences."
@@ -28,16 +29,14 @@ def _data(
     dataset: str,
     digits: str | None,
     assignments: tuple[str, ...],
-    source: str | None,
-    backgrounds: str | None,
+    locations: "Locations",
 ) -> "Data":
     from seqsym.generators.catalog import load_data, load_recipe
-    from seqsym.generators.data import Locations
     from seqsym.settings import parse_assignments
 
     changes = parse_assignments(assignments) | ({} if digits is None else {"digits": digits})
-    data = load_data(load_recipe(dataset, changes), Locations(source, backgrounds, fall_back=True))
-    if backgrounds and "backgrounds" not in data.sources:
+    data = load_data(load_recipe(dataset, changes), locations)
+    if locations.backgrounds and "backgrounds" not in data.sources:
         notice(f"{data.recipe.name} has no backgrounds, so --backgrounds is not used.")
     for role, info in data.sources.items():
         if not info.published:
@@ -82,6 +81,17 @@ def _data(
     help="Processes to write with.  [default: as many as the job can use]",
 )
 @click.option("--out", type=options.FOLDER, help="The dataset's folder.  [default: data/DATASET]")
+@click.option("--part", metavar="I/N", help="Write only the I-th of N shares of the shards.")
+@options.slurm(gpus=0, cpus=4)
+@click.option(
+    "--slurm-jobs",
+    "jobs",
+    type=click.IntRange(1),
+    default=64,
+    show_default=True,
+    metavar="N",
+    help="The most jobs to share the shards among.",
+)
 def generate(
     dataset: str,
     digits: str | None,
@@ -96,16 +106,29 @@ def generate(
     shard_size: int | None,
     workers: int | None,
     out: Path | None,
+    part: str | None,
+    cluster: "Cluster | None",
+    jobs: int,
 ) -> None:
     """Write a dataset as WebDataset shards.
 
     DATASET is a name from `seqsym list`, or the path of a recipe. The same command again finishes
     an interrupted job, and mends damaged shards.
     """
+    from seqsym.generators.data import Locations
+    from seqsym.launch.shards import write_on
+    from seqsym.shards.card import summary
     from seqsym.shards.job import plan
+    from seqsym.shards.parts import WHOLE, Part
     from seqsym.shards.write import write_dataset
 
-    data = _data(dataset, digits, assignments, source, backgrounds)
+    if part and cluster:
+        raise SeqsymError("--slurm shares out the shards by itself. Omit --part.")
+    if cluster:
+        cluster.check()
+    share = Part.parse(part) if part else WHOLE
+    locations = Locations(source, backgrounds, fall_back=not (part or cluster))
+    data = _data(dataset, digits, assignments, locations)
     job = plan(
         data,
         splits,
@@ -116,23 +139,15 @@ def generate(
         shard_size=shard_size,
     )
     folder = out or Path("data") / (job.dataset + "-sample" * job.sample)
-    manifest = write_dataset(data, job, folder, workers)
-    sources = " and ".join(info.name for info in manifest.sources.values())
-    click.echo(f"{folder}: {manifest.dataset}, from {sources}")
-    for name in job.splits:
-        split = manifest.splits[name]
-        megabytes = sum((folder / shard.file).stat().st_size for shard in split.shards) / 1e6
-        click.echo(
-            f"  {name:<11} {split.count:>7,} sequences of {split.length:>2} frames"
-            f" {megabytes:>6,.0f} MB in {len(split.shards):>2} shard(s)  {split.fingerprint[:16]}"
-        )
-    if manifest.flaws:
-        replaced = {flaw.model for flaw in manifest.flaws if flaw.replacement}
-        lacking = {flaw.model for flaw in manifest.flaws if not flaw.replacement}
-        click.echo(
-            f"  {len(replaced):,} broken model(s) replaced, and {len(lacking):,} rendered without "
-            f"a texture or MTL file: see `flaws` in {manifest.FILE}"
-        )
+    manifest = (
+        write_on(cluster, jobs, locations, job, folder, workers)
+        if cluster
+        else write_dataset(data, job, folder, workers, share)
+    )
+    if manifest:
+        click.echo("\n".join(summary(folder, manifest, job.splits)))
+    else:
+        click.echo(f"{folder}: part {share} is in. The last part to end writes the manifest.")
 
 
 @click.command()
@@ -178,20 +193,21 @@ def preview(
     assignments: tuple[str, ...],
 ) -> None:
     """Draw a dataset as film strips (.png) or an animation (.gif)."""
-    from seqsym.generators.catalog import built_in
+    from seqsym.generators.data import Locations
     from seqsym.generators.preview import save_preview
     from seqsym.generators.sequences import Sequences
+    from seqsym.shards.dataset import is_folder
     from seqsym.shards.read import StoredSplit
     from seqsym.shards.verify import read_manifest
 
     sequences: Sequences
-    if dataset not in built_in() and Path(dataset).is_dir():
+    if is_folder(dataset):
         if digits or length or seed or source or backgrounds or assignments:
             raise SeqsymError("Shards are shown as they are; only --split and --count apply.")
         manifest = read_manifest(Path(dataset))
         sequences = StoredSplit(Path(dataset), manifest, split or manifest.shown_split())
     else:
-        data = _data(dataset, digits, assignments, source, backgrounds)
+        data = _data(dataset, digits, assignments, Locations(source, backgrounds, fall_back=True))
         sequences = data.split(split or "test", seed, length)
     save_preview(sequences, out, count)
     click.echo(out)
@@ -216,7 +232,7 @@ def fetch(sources: tuple[str, ...]) -> None:
 def list_() -> None:
     """Show the datasets, methods and tiers, and which sources are at hand."""
     from seqsym.baselines.presets import TIERS
-    from seqsym.baselines.registry import BUILT_IN
+    from seqsym.baselines.registry import BUILT_IN, registered
     from seqsym.generators.catalog import built_in
     from seqsym.sources.catalog import at_hand
     from seqsym.sources.download import cache_dir
@@ -225,9 +241,11 @@ def list_() -> None:
         name: "at hand" if is_here else f"not at hand: seqsym fetch {name}"
         for name, is_here in at_hand().items()
     } | {"shapenet": "yours to bring, with --source"}
+    methods = dict.fromkeys(registered(), "From an installed package")
+    methods |= {name: (cls.__doc__ or "").partition("\n")[0] for name, cls in BUILT_IN.items()}
     for heading, entries in {
         "Datasets": {name: recipe.description for name, recipe in built_in().items()},
-        "Methods": {name: (cls.__doc__ or "").partition("\n")[0] for name, cls in BUILT_IN.items()},
+        "Methods": methods,
         "Tiers": TIERS,
         f"Sources (the cache is {cache_dir()})": {"sample": "at hand: embedded", **sources},
     }.items():

@@ -101,7 +101,7 @@ def bench(
     if cluster:
         cluster.check()
     planned = plan(request)
-    planned.check(chosen[0])
+    planned.check(chosen[0], at_once=len(planned.runs) if cluster else len(chosen))
     for dataset in planned.missing:
         notice(f"A source of {dataset} is missing. The other runs go on.")
     if cluster:

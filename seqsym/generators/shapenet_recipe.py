@@ -25,6 +25,7 @@ class Render(Settings):
 
 
 class ShapenetRecipe(Recipe):
+    FRAME = (128, 128, 3)
     TRAINS_ON_SHARDS = True
 
     family: Literal["shapenet"]

@@ -68,11 +68,15 @@ def submit(entry: Entry, folder: Path | None, update: bool = False) -> Iterator[
         yield f"Wrote {path}. It goes in {target} of your fork of seqsym. Then, there:"
         yield "  seqsym leaderboard build"
     else:
-        yield f"Wrote {path}. To send it in, from your fork of seqsym:"
-    files = [target, f"leaderboard/{TABLE}"] if loose else [str(path), str(folder / TABLE)]
+        yield f"Wrote {_near(path)}. To send it in, from your fork of seqsym:"
+    files = [target, f"leaderboard/{TABLE}"] if loose else [_near(path), _near(folder / TABLE)]
     yield f"  git switch -c add-{entry.name}\n  git add {shlex.join(files)}"
     yield f"  git commit -m 'Add {entry.name} to the leaderboard'\n  git push -u origin HEAD"
     yield "Then open a pull request."
+
+
+def _near(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def refresh(folder: Path) -> list[Board]:

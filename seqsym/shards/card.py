@@ -1,10 +1,20 @@
-"""The dataset card: a folder's README.md."""
+"""What people are told of a dataset: the card that is its README.md, and a summary."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from seqsym.markup import markdown_text
 from seqsym.shards.manifest import Manifest, shard_name
 from seqsym.sources.catalog import CREDITS
 
 _CARD = """\
+---
+configs:
+- config_name: default
+  data_files:
+{data_files}
+---
+
 # {name}
 
 {description}
@@ -26,13 +36,14 @@ and `json` has the exact factors that were rendered.
 ```python
 import webdataset
 
-shards = webdataset.WebDataset("{pattern}", shardshuffle=False)
+shards = webdataset.WebDataset("{pattern}", shardshuffle=False, empty_check=False)
 for frames, labels in shards.decode({decoder}).to_tuple("{encoding}", "json"):
     print(frames.shape, labels["velocity"])
     break
 ```
 
-`seqsym verify` checks the shards against the manifest.
+`empty_check=False` allows more DataLoader workers than shards. Hugging Face's `load_dataset` takes
+this folder too. `seqsym verify` checks the shards against the manifest.
 
 ## Sources and credits
 
@@ -47,6 +58,11 @@ def dataset_card(manifest: Manifest) -> str:
     example = "train" if "train" in manifest.splits else next(iter(manifest.splits))
     last = len(manifest.splits[example].shards) - 1
     return _CARD.format(
+        # Left to guess, Hugging Face would drop `long` and mix `probe-train` into `train`.
+        data_files="\n".join(
+            f"  - {{split: {name.replace('-', '_')}, path: '{name}-*.tar'}}"
+            for name in manifest.splits
+        ),
         name=markdown_text(manifest.dataset),
         description=markdown_text(str(manifest.recipe.get("description", ""))),
         seed=manifest.seed,
@@ -67,3 +83,23 @@ def dataset_card(manifest: Manifest) -> str:
             for role, source in manifest.sources.items()
         ),
     )
+
+
+def summary(folder: Path, manifest: Manifest, splits: Iterable[str]) -> Iterator[str]:
+    """A few lines for the terminal."""
+    sources = " and ".join(info.name for info in manifest.sources.values())
+    yield f"{folder}: {manifest.dataset}, from {sources}"
+    for name in splits:
+        split = manifest.splits[name]
+        megabytes = sum((folder / shard.file).stat().st_size for shard in split.shards) / 1e6
+        yield (
+            f"  {name:<11} {split.count:>7,} sequences of {split.length:>2} frames"
+            f" {megabytes:>6,.0f} MB in {len(split.shards):>2} shard(s)  {split.fingerprint[:16]}"
+        )
+    if manifest.flaws:
+        replaced = {flaw.model for flaw in manifest.flaws if flaw.replacement}
+        lacking = {flaw.model for flaw in manifest.flaws if not flaw.replacement}
+        yield (
+            f"  {len(replaced):,} broken model(s) replaced, and {len(lacking):,} rendered without "
+            f"a texture or MTL file: see `flaws` in {manifest.FILE}"
+        )

@@ -1,13 +1,14 @@
 """What `generate` is to write, and whether a folder is free for it."""
 
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 
 from seqsym.errors import SeqsymError
+from seqsym.files import check_room
 from seqsym.generators.data import Data
+from seqsym.generators.recipe import SPLITS
 from seqsym.generators.sequences import Sequences
 from seqsym.shards.manifest import Contents, Encoding, Layout, Manifest, shard_name
 
@@ -38,10 +39,14 @@ class Job(Contents):
 
     splits: dict[str, Layout]
 
-    def pieces(self, split: str) -> Iterator[Piece]:
-        layout = self.splits[split]
-        for number, first in enumerate(range(0, layout.count, layout.shard_size)):
-            yield Piece(split, number, range(first, min(first + layout.shard_size, layout.count)))
+    def pieces(self, split: str | None = None) -> list[Piece]:
+        """Of one split or of all, in an order that does not depend on how they were asked for."""
+        return [
+            Piece(name, number, range(first, min(first + layout.shard_size, layout.count)))
+            for name in SPLITS
+            if split in (None, name) and (layout := self.splits.get(name))
+            for number, first in enumerate(range(0, layout.count, layout.shard_size))
+        ]
 
     def frames(self, piece: Piece) -> int:
         return len(piece.indices) * self.splits[piece.split].length
@@ -136,14 +141,7 @@ def _difference(held: Manifest | Job, job: Job) -> str | None:
     return None
 
 
-def check_space(folder: Path, job: Job) -> None:
-    if job.encoding != "npy":
-        return  # what PNG will take is not known beforehand
-    pieces = (piece for split in job.splits for piece in job.pieces(split))
-    needed = sum(job.most_bytes(piece) for piece in pieces if not (folder / piece.file).exists())
-    free = shutil.disk_usage(folder).free
-    if needed > free:
-        raise SeqsymError(
-            f"The shards need {needed / 1e9:.2f} GB, and {folder} has {free / 1e9:.2f} GB free. "
-            "Lower --count, or choose another --out."
-        )
+def check_space(folder: Path, job: Job, pieces: Iterable[Piece]) -> None:
+    if job.encoding == "npy":  # what PNG will take is not known beforehand
+        needed = sum(job.most_bytes(p) for p in pieces if not (folder / p.file).exists())
+        check_room(folder, needed, "The shards", "Lower --count, or choose another --out.")

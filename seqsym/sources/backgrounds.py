@@ -14,7 +14,7 @@ from seqsym.console import notice, progress
 from seqsym.errors import SeqsymError
 from seqsym.files import file_hash, whole
 from seqsym.sources.download import Remote, fetch
-from seqsym.sources.photo_files import decode, photo_files
+from seqsym.sources.photo_files import MAX_FILES, decode, photo_files
 from seqsym.sources.resize import area
 from seqsym.sources.source import (
     PARTS,
@@ -26,6 +26,7 @@ from seqsym.sources.source import (
     existing,
     packaged_file,
 )
+from seqsym.sources.tensors import photo_tensors
 
 SIZE = 32
 THUMBNAIL = 128
@@ -66,6 +67,9 @@ def load_backgrounds(location: str | Path | None) -> Backgrounds:
     if location is None:
         return _named("imagenette", _cached_imagenette(), published=True)
     path = existing(location, "a folder of photos")
+    if ready := photo_tensors(path, MAX_FILES):
+        shuffled = {part: np.stack(sorted(cuts, key=_key)) for part, cuts in ready.items()}
+        return _named("custom-photos", shuffled, published=False)
     standard = path.is_file() and IMAGENETTE.is_right(path)
     name = "imagenette" if standard else "custom-photos"
     return _named(name, _cut(photo_files(path), path), published=standard)

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 
 from seqsym.console import notice, progress
 from seqsym.errors import SeqsymError
-from seqsym.files import LOCK, PARTIAL, whole, write_whole
+from seqsym.files import LOCK, PARTIAL, check_room, whole, write_whole
 from seqsym.sources.source import Part, Pixels, SourceInfo
 
 Integers = NDArray[np.int64]
@@ -135,12 +134,8 @@ class Grid:
         return sorted(label for label in set(labels) if not is_whole(self.file(label)))
 
     def _convert(self, labels: list[int]) -> str:
-        needed, free = len(labels) * self._class_bytes, shutil.disk_usage(self.folder).free
-        if needed > free:
-            raise SeqsymError(
-                f"{self.origin.name} needs {needed / 1e9:.2f} GB in {self.folder}, which has "
-                f"{free / 1e9:.2f} GB free. Make room, or set SEQSYM_CACHE to another folder."
-            )
+        needed, cure = len(labels) * self._class_bytes, "Make room, or set SEQSYM_CACHE elsewhere."
+        check_room(self.folder, needed, f"The pictures of {self.origin.name}", cure)
         notice(f"Unpacking {self.origin.name}, once: {needed / 1e6:,.0f} MB into {self.folder}")
         digest, done = hashlib.sha256(), 0
         for name in self.cells.values:

@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 from filelock import FileLock
-from uv import find_uv_bin
 
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
@@ -71,6 +70,8 @@ def _build(folder: Path) -> None:
 
 
 def _uv(arguments: list[str], aim: str, cure: str) -> None:
+    from uv import find_uv_bin
+
     # uv searches the PATH, where pyenv shows only the versions that are switched on.
     pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
     places = [os.environ.get("PATH", ""), *map(str, pyenv.glob(f"versions/{PYTHON}.*/bin"))]

@@ -5,6 +5,7 @@ import tarfile
 import warnings
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -44,13 +45,27 @@ def _hidden(name: PurePosixPath) -> bool:
     return any(part.startswith((".", "__MACOSX")) for part in name.parts)
 
 
+def _names_in(root: Path, below: PurePosixPath, above: tuple[Path, ...]) -> Iterator[PurePosixPath]:
+    """Links are followed, since subsets of ImageNet are often made of them; but not in a circle."""
+    if (real := (root / below).resolve()) in above:
+        return
+    paths: list[Path] = []
+    with suppress(PermissionError):  # such as lost+found
+        paths += real.iterdir()
+    for path in paths:
+        if _hidden(name := below / path.name):
+            continue
+        if path.is_dir():
+            yield from _names_in(root, name, (*above, real))
+        elif path.is_file() or not path.exists():  # a broken link counts as unreadable
+            yield name
+
+
 def _in_folder(folder: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
     names = []
-    for path in folder.rglob("*"):
-        name = PurePosixPath(path.relative_to(folder).as_posix())
-        if path.is_file() and not _hidden(name):
-            names.append(name)
-            _check_count(len(names), folder)
+    for name in _names_in(folder, PurePosixPath(), ()):
+        names.append(name)
+        _check_count(len(names), folder)
     for name in names:
         try:
             small = (folder / name).stat().st_size <= MAX_FILE_BYTES

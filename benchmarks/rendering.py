@@ -1,6 +1,6 @@
 """Our renderer against stock Kubric: the same meshes, scene and poses, on one core.
 
-Usage: python benchmarks/kubric.py MESHES [FRAMES]
+Usage: python benchmarks/rendering.py MESHES [FRAMES]
 
 Stock is Kubric's renderer with its default settings (128 samples, the denoiser, every layer), and
 only the bridge that it needs to run on this Blender. That spares it the reading of its other
@@ -36,8 +36,7 @@ def main(meshes: str, frames: str = "10") -> None:
         files = [mesh_file(model, Path(tempfile.mkdtemp(dir=scratch))) for model in models]
         films = list(zip((model.id for model in models), map(str, files), poses, strict=True))
         job = json.dumps({"films": films, **load_recipe("shapenet").model_dump()["render"]})
-        # -P keeps this file, by its name, from standing in for the package.
-        command = [str(kubric_python()), "-E", "-P", __file__, "--in-kubric"]
+        command = [str(kubric_python()), "-E", __file__, "--in-kubric"]
         subprocess.run(command, input=job, text=True, check=True)
 
 
