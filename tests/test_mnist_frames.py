@@ -4,9 +4,12 @@ import math
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.ndimage import map_coordinates
 
 import seqsym
+from seqsym.generators import mnist_kernel
 from seqsym.generators.mnist import UNITS
 from seqsym.generators.mnist_render import ONE, render, shrink
 from seqsym.sources.backgrounds import load_backgrounds
@@ -69,6 +72,24 @@ def test_a_digit_far_outside_leaves_no_trace():
     assert render(white, None, zero, zero, x, zero).flatten(2).amax(2).tolist() == [[255, 0, 0, 0]]
 
 
+def noise_in_motion(seed, reach):
+    """Digits with ink up to their edges and at every level, their backgrounds, and any states."""
+    random = np.random.default_rng(seed)
+    ink = random.integers(256, size=(8, 24, 24)) * random.integers(2, size=(8, 24, 24))
+    backgrounds = random.integers(256, size=(8, 32, 32, 3))
+    turns = random.integers(-3 * ONE, 3 * ONE, size=(2, 8, 5))
+    places = random.integers(-reach * ONE, reach * ONE + 1, size=(2, 8, 5))
+    pixels = (torch.tensor(array, dtype=torch.uint8) for array in (ink, backgrounds))
+    return *pixels, *map(torch.tensor, (*turns, *places))
+
+
+@given(st.integers(0, 2**32), st.sampled_from([0, 10, 40, 10**6]), st.booleans())
+def test_the_cpu_kernel_gives_the_bytes_of_the_definition(seed, reach, on_photos):
+    digits, backgrounds, *states = noise_in_motion(seed, reach)
+    inputs = (digits, backgrounds if on_photos else None, *states)
+    assert torch.equal(mnist_kernel.render(*inputs), render(*inputs))
+
+
 def test_no_sine_is_near_a_rounding_tie():
     sines = np.sin(np.arange(ONE) * (2 * np.pi / ONE)) * ONE
     assert np.abs(sines % 1 - 0.5).min() > 1e-6  # float64 is good to 1e-11 here
@@ -82,9 +103,9 @@ def test_rendering_uses_no_floats():
                 dtypes.add(result.dtype)
             return result
 
-    dtypes, data = set(), seqsym.dataset("mnist-bg", source="sample")
+    dtypes, inputs = set(), noise_in_motion(seed=0, reach=10)
     with Watch():
-        data.render(data.draw(np.arange(4)))
+        render(*inputs)
     assert dtypes == {torch.uint8, torch.int32, torch.int64, torch.bool}
 
 

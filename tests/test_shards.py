@@ -52,6 +52,14 @@ def test_stock_webdataset_reads_what_the_generator_gives(folder):
     assert [sample["json"] for sample in samples] == batch.labels()
 
 
+def test_a_shard_has_the_bytes_that_stock_webdataset_writes(folder):
+    with webdataset.TarWriter("theirs.tar", user="", group="", mode=0o644, mtime=0) as tar:
+        for sample in webdataset.WebDataset("d/long-000000.tar", shardshuffle=False).decode():
+            text = json.dumps(sample["json"], sort_keys=True, separators=(",", ":")).encode()
+            tar.write({"__key__": sample["__key__"], "json": text, "npy": sample["npy"]})
+    assert Path("theirs.tar").read_bytes() == (folder / "long-000000.tar").read_bytes()
+
+
 def test_the_folder_and_its_manifest(folder):
     shards = [f"{split}-00000{n}.tar" for split in ("train", "test", "long") for n in range(3)]
     assert set(contents(folder)) == {"manifest.json", "README.md", "preview.png", *shards}

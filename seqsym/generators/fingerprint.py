@@ -19,10 +19,10 @@ class Digest(NamedTuple):
     frames: bytes
 
 
-def digest(frames: Pixels, labels: dict[str, Any]) -> Digest:
-    return Digest(
-        hashlib.sha256(canonical_json(labels)).digest(), bytes.fromhex(content_hash(frames))
-    )
+def digest(frames: Pixels, labels: dict[str, Any] | bytes) -> Digest:
+    """Labels may come as their canonical JSON, where that is at hand."""
+    text = labels if isinstance(labels, bytes) else canonical_json(labels)
+    return Digest(hashlib.sha256(text).digest(), bytes.fromhex(content_hash(frames)))
 
 
 class Fingerprint:

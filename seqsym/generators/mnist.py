@@ -1,6 +1,7 @@
 """The MNIST family: a digit that turns, changes colour and moves, perhaps over a photo."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,8 +20,7 @@ from seqsym.sources.mnist import Digits, load_digits
 from seqsym.sources.source import SAMPLE, SourceInfo
 
 UNITS = {"angle": 2 * math.pi / ONE, "hue": 1 / ONE, "x": 1 / ONE, "y": 1 / ONE}
-CPU_FRAMES = 128
-"""Frames rendered at once on a CPU: few enough to stay in its cache."""
+FRAMES_AT_ONCE = 16_384
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class MnistGenerator(Generator):
             )
         self._digits = shrink(data.digits.images[split.part][self._rows])
         photos = data.backgrounds
-        self._photos = torch.from_numpy(photos.images[split.part]) if photos else None
+        self._photos = torch.from_numpy(photos.images[split.part]).contiguous() if photos else None
 
     def draw(self, indices: Integers) -> Factors:
         own, shared = self.draws(indices)
@@ -95,21 +95,24 @@ class MnistGenerator(Generator):
         return Factors(rows, self._labels[rows], start, velocity, acceleration)
 
     def render(self, factors: Factors, device: Device = "cpu") -> Tensor:
+        kernel, at_once = _kernel(torch.device(device)), max(1, FRAMES_AT_ONCE // self.length)
+        if (count := len(factors.object)) > at_once:
+            parts = (factors.rows(slice(row, row + at_once)) for row in range(0, count, at_once))
+            return torch.cat([self.render(part, device) for part in parts])
         kept = torch.from_numpy(np.searchsorted(self._rows, factors.object))
-        states = np.stack([factors.states(name, self.length) for name in UNITS], axis=1)
-        on_cpu = torch.device(device).type == "cpu"
-        at_once = max(1, CPU_FRAMES * (1 if on_cpu else 128) // self.length)
-        shape = (len(kept), self.length, *self.frame_shape)
-        frames = torch.empty(shape, dtype=torch.uint8, device=device)
-        for first in range(0, len(kept), at_once):
-            rows = slice(first, first + at_once)
-            photos = None
-            if self._photos is not None:
-                photos = self._photos[kept[rows] % len(self._photos)].to(device)
-            digits = self._digits[kept[rows]].to(device)
-            motion = torch.from_numpy(states[rows]).to(device).unbind(1)
-            frames[rows] = render(digits, photos, *motion)
-        return frames
+        digits, photos = self._digits.index_select(0, kept).to(device), None
+        if self._photos is not None:
+            photos = self._photos.index_select(0, kept % len(self._photos)).to(device)
+        states = np.stack([factors.states(name, self.length) for name in UNITS])
+        return kernel(digits, photos, *torch.from_numpy(states).to(device))
+
+
+def _kernel(device: torch.device) -> Callable[..., Tensor]:
+    if device.type != "cpu":
+        return render
+    from seqsym.generators import mnist_kernel  # Numba takes most of a second to load
+
+    return mnist_kernel.render
 
 
 def _uniform(

@@ -1,6 +1,7 @@
 """A sequence's frames as the bytes of one tar member."""
 
 import io
+from functools import cache
 
 import numpy as np
 from PIL import Image
@@ -10,13 +11,18 @@ from seqsym.sources.source import Pixels
 
 
 def encode(frames: Pixels, encoding: Encoding) -> bytes:
-    buffer = io.BytesIO()
     if encoding == "npy":
-        np.save(buffer, np.ascontiguousarray(frames), allow_pickle=False)
-    else:
-        strip = np.concatenate(list(frames), axis=1)
-        Image.fromarray(strip[..., 0] if strip.shape[-1] == 1 else strip).save(buffer, "PNG")
+        return _npy_header(frames.shape) + frames.tobytes()
+    buffer, strip = io.BytesIO(), np.concatenate(list(frames), axis=1)
+    Image.fromarray(strip[..., 0] if strip.shape[-1] == 1 else strip).save(buffer, "PNG")
     return buffer.getvalue()
+
+
+@cache
+def _npy_header(shape: tuple[int, ...]) -> bytes:
+    buffer, frames = io.BytesIO(), np.zeros(shape, np.uint8)
+    np.save(buffer, frames)
+    return buffer.getvalue()[: -frames.size]
 
 
 def decode(content: bytes, encoding: Encoding, shape: tuple[int, ...]) -> Pixels:

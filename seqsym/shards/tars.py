@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from webdataset import TarWriter
-
 from seqsym.errors import SeqsymError
 from seqsym.files import canonical_json, file_hash, whole
 from seqsym.generators.fingerprint import Digest, digest
@@ -32,20 +30,26 @@ def write_shard(
     path: Path, sequences: Sequences, indices: range, encoding: Encoding, tally: Tally
 ) -> list[Digest]:
     digests = []
-    # Given an open file and an integer time, TarWriter neither expands the path nor stamps a clock.
-    with (
-        whole(path) as file,
-        TarWriter(file, user="", group="", mode=0o644, encoder=False, mtime=0) as tar,
-    ):
+    with whole(path) as file:
         for chunk in sequences.chunks(len(indices)):
             batch = sequences.batch(indices[chunk.start : chunk.stop])
             for frames, labels in zip(batch.frames.numpy(), batch.labels(), strict=True):
                 key = sample_key(sequences.split.name, labels["index"])
-                members = {"json": canonical_json(labels), encoding: codec.encode(frames, encoding)}
-                tar.write({"__key__": key, **members})
-                digests.append(digest(frames, labels))
+                text = canonical_json(labels)
+                file.write(_member(f"{key}.json", text))
+                file.write(_member(f"{key}.{encoding}", codec.encode(frames, encoding)))
+                digests.append(digest(frames, text))
             tally.add(path.name, len(chunk) * sequences.length)
+        file.write(bytes(2 * tarfile.BLOCKSIZE))
+        file.write(bytes(-file.tell() % tarfile.RECORDSIZE))
     return digests
+
+
+def _member(name: str, content: bytes) -> bytes:
+    """The bytes that webdataset's TarWriter would write, with no time or owner, but sooner."""
+    header = tarfile.TarInfo(name)
+    header.size = len(content)
+    return header.tobuf(tarfile.USTAR_FORMAT) + content + bytes(-len(content) % tarfile.BLOCKSIZE)
 
 
 def damage(folder: Path, shard: Shard) -> str | None:
