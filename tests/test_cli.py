@@ -55,7 +55,7 @@ def test_help_does_not_import_torch():
         ("bench --method msp --tier quick --set m=0", "'m' should be greater than 0"),
         ("bench --method msp --tier quick --set lr.x=1", "Unknown setting 'lr.x'"),
         ("bench --method msp --data .", "no manifest.json"),
-        ("table .", "no finished run"),
+        ("table .", "no scored run"),
     ],
 )
 def test_a_mistake_gets_one_message_and_leaves_nothing(cli, command, cause, monkeypatch):
@@ -69,6 +69,7 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(cli, command, cause, monk
 )
 def test_the_first_line_says_which_tier_and_why(cli, monkeypatch, gpu, line):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: int(gpu))
     assert cli("bench --method msp --source sample --dry-run").output.startswith(line)
 
 

@@ -158,7 +158,8 @@ def test_a_row_is_verified_until_it_is_edited_and_never_by_a_pull_request(cli, r
 
     claimed = read_json(filled)["runs"][0]["metrics"]["test"]["equivariance_error"][0]
     edit(filled, "runs.0.metrics.test.equivariance_error.0", 0.98 * claimed)
-    assert board.boards(check.check(Path("lb")), Path("lb"))[-2].standings[0].kind == "Reported"
+    everything = board.boards(check.check(Path("lb")), Path("lb"))
+    assert [row.kind for one in everything for row in one.standings if row.entry] == ["Reported"]
     failed = cli.invoke("leaderboard verify mine", runs, ON)
     assert failed.exit_code
     assert "FAIL  msp on mnist-spin, seed 1: equivariance_error is" in failed.stdout

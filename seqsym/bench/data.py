@@ -175,7 +175,7 @@ class _Kept(Sequences):
         self.count, self.length = source.count, source.length
 
     def batch(self, indices: Indices, device: Device = "cpu") -> Batch:
-        chosen = _whole(self.source).sequence(index_array(indices))  # type: ignore[arg-type]
+        chosen = _whole(self.source).take(index_array(indices).tolist())
         return chosen._replace(frames=chosen.frames.to(device))
 
 

@@ -43,13 +43,17 @@ class Batch(NamedTuple):
         columns = {name: _rows(getattr(self, name)) for name in self._fields[1:]}
         return _rows(columns)
 
-    def sequence(self, row: int) -> "Batch":
-        return Batch._make(
-            {name: column[row] for name, column in field.items()}
-            if isinstance(field, dict)
-            else field[row]
-            for field in self
-        )
+    def take(self, rows: int | list[int]) -> "Batch":
+        """One sequence, or a batch of several."""
+        return Batch._make(_take(field, rows) for field in self)
+
+
+def _take(column: Any, rows: int | list[int]) -> Any:
+    if isinstance(column, dict):
+        return {name: _take(values, rows) for name, values in column.items()}
+    if isinstance(column, Tensor) or isinstance(rows, int):
+        return column[rows]
+    return [column[row] for row in rows]
 
 
 def _rows(column: Any) -> list[Any]:
@@ -106,12 +110,12 @@ class Sequences(Dataset[Batch], ABC):
         return self.count
 
     def __getitem__(self, index: int) -> Batch:
-        return self.batch([index + self.count if index < 0 else index]).sequence(0)
+        return self.batch([index + self.count if index < 0 else index]).take(0)
 
     def __getitems__(self, indices: list[int]) -> list[Batch]:
         """Lets a DataLoader fetch a whole batch in one call."""
         batch = self.batch(indices)
-        return [batch.sequence(row) for row in range(len(indices))]
+        return [batch.take(row) for row in range(len(indices))]
 
     def __iter__(self) -> Iterator[Batch]:
         for chunk in self.chunks():
