@@ -1,6 +1,6 @@
 """`seqsym.run` and `seqsym.evaluate`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from seqsym.baselines.adapter import OnArrays
+from seqsym.baselines.code import refuse_while_loading
 from seqsym.baselines.method import declarations
 from seqsym.baselines.presets import Tier
 from seqsym.baselines.registry import BUILT_IN
@@ -17,6 +18,7 @@ from seqsym.bench.machine import choose_device, choose_tier
 from seqsym.bench.plan import plan
 from seqsym.bench.request import RECIPE_KEYS, Request
 from seqsym.bench.result import Cost, Result
+from seqsym.console import show
 from seqsym.errors import SeqsymError, unknown
 from seqsym.files import file_hash
 from seqsym.generators.data import Location, Locations
@@ -29,10 +31,10 @@ from seqsym.settings import validate
 
 def run(
     method: str | type,
-    dataset: str | Path | None = None,
+    dataset: str | Path | Sequence[str | Path] | None = None,
     *,
     tier: Tier | None = None,
-    seeds: Sequence[int] = (),
+    seeds: int | Sequence[int] = (),
     steps: int | None = None,
     settings: Mapping[str, Any] | None = None,
     data: str | Path | None = None,
@@ -47,24 +49,25 @@ def run(
     `method` is a class, a name or FILE.py:Class. The rest are the options of `seqsym bench`, with
     `settings` for `--set`.
     """
+    refuse_while_loading("seqsym.run")
     chosen = choose_device(device)
     changes = {**(settings or {}), **({} if steps is None else {"steps": steps})}
     request = Request(
         [method],
         choose_tier(tier, chosen),
-        [] if dataset is None else [dataset],
-        seeds,
+        _listed(dataset),
+        _listed(seeds),
         {key: [value] for key, value in changes.items()},
         Locations(source, backgrounds),
-        Path(data) if data else None,
-        Path(out),
+        Path(data).expanduser() if data else None,
+        Path(out).expanduser(),
     )
     planned = plan(request)
     for reason in planned.missing.values():
         raise SeqsymError(reason)
     planned.check(chosen)
     results = [carry_out(one, chosen, force) for one in planned.runs]
-    print(summary(results))
+    show(summary(results))
     return results
 
 
@@ -98,6 +101,7 @@ def evaluate(
         seed: The seed that it was trained with.
         settings: Changes to the recipe. The other arguments are as for `run`.
     """
+    refuse_while_loading("seqsym.evaluate")
     name = name or type(model).__name__
     if isinstance(model, type):
         raise SeqsymError("Give a trained model, not its class. seqsym.run trains a class.")
@@ -112,17 +116,17 @@ def evaluate(
         "parameters": parameters,
         "training_seconds": training_seconds,
         "hardware": hardware,
-        "weights_sha256": file_hash(Path(weights)) if weights else None,
+        "weights_sha256": file_hash(Path(weights).expanduser()) if weights else None,
     }
     cost = validate(Cost, declared, "the arguments of evaluate")
 
     request = Request(
         [],
         choose_tier(tier, choose_device(None)),
-        [] if dataset is None else [dataset],
+        _listed(dataset),
         settings={key: [value] for key, value in (settings or {}).items()},
         locations=Locations(source, backgrounds),
-        data=Path(data) if data else None,
+        data=Path(data).expanduser() if data else None,
     )
     for key in request.changes(to_recipe=False)[0]:
         raise unknown("key of a recipe", key, sorted(RECIPE_KEYS))
@@ -141,7 +145,13 @@ def evaluate(
         declares=declarations(model),
     )
     subject = Subject(scored, found.task.context, device)
-    result = score_external(subject, setup, found, cost, Path(out))
+    result = score_external(subject, setup, found, cost, Path(out).expanduser())
     draw_films(subject, found, result)
-    print(summary([result]))
+    show(summary([result]))
     return result
+
+
+def _listed(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

@@ -20,6 +20,12 @@ def notice(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def show(text: str) -> None:
+    """Print a result, as well as the caller's standard output can spell it."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "replace").decode(encoding))
+
+
 def duration(seconds: float) -> str:
     """A time to the precision that a person wants."""
     if seconds < 90:

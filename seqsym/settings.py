@@ -54,7 +54,7 @@ def parse_assignments(assignments: Iterable[str]) -> Table:
 
 def parse_sweep(assignments: Iterable[str]) -> dict[str, list[Any]]:
     """`["a=1,2", "b=[1,2]"]` as `{"a": [1, 2], "b": [[1, 2]]}`."""
-    item = re.compile(r"""(?:\[[^]]*]|{(?:[^{}]|{[^}]*})*}|"[^"]*"|'[^']*'|[^,])+""")
+    item = re.compile(r"""(?:\[(?:[^][]|\[[^]]*])*]|{(?:[^{}]|{[^}]*})*}|"[^"]*"|'[^']*'|[^,])+""")
     return {
         key: [parse_value(value) for value in item.findall(text) or [text]]
         for key, text in map(_split_assignment, assignments)

@@ -1,4 +1,5 @@
 import os
+import signal
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -17,6 +18,8 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ |= {"OMP_NUM_THREADS": "1", "SEQSYM_OFFLINE": "1"}
 os.environ.pop("SEQSYM_MIRROR", None)
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SHARED = Path(os.environ.get("SEQSYM_TEST_DATA", Path(__file__).parents[2] / "shared")).resolve()
 

@@ -1,4 +1,7 @@
 import hashlib
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -176,3 +179,31 @@ def test_what_makes_a_run_standard(shared, tier, source, settings, seed, reason)
     reasons = data_departures(run.config, run.data)
     reasons += training_departures(run.config, run.data, cost)
     assert [reason in text for text in reasons] == [True] * bool(reason)
+
+
+def test_a_run_outlives_a_split_added_to_its_shards(cli):
+    generate = "generate mnist-spin --source sample --count 8 --out d"
+    cli(generate)
+    cli(BENCH, "--data d")
+    cli(generate, "--split val --count 6")
+    assert "already done" in cli(BENCH, "--data d").stderr
+    cli("eval", only_run())
+    assert "val" in read_json(only_run() / "config.json")["data"]["stored"]
+
+
+def test_eval_never_loses_scores_for_lack_of_a_source(cli, monkeypatch):
+    cli("generate mnist-spin --source sample --count 8 --out d")
+    cli(BENCH, "--data d")
+    before = read_json(only_run() / "result.json")
+    monkeypatch.setattr(RunData, "fresh", None)
+    assert "would lose the scores of val" in cli.refuses("eval", only_run())
+    assert read_json(only_run() / "result.json") == before
+
+
+def test_tables_can_be_written_where_the_encoding_is_a_code_page(cli):
+    cli(BENCH)
+    command = [sys.executable, "-m", "seqsym", "table", "runs"]
+    done = subprocess.run(
+        command, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True
+    )
+    assert done.stdout.decode() == cli("table runs").stdout

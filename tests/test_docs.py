@@ -1,6 +1,7 @@
 """The manual's examples run, its commands exist, and its links lead somewhere."""
 
 import re
+import runpy
 import shlex
 from functools import partial
 from pathlib import Path
@@ -34,7 +35,7 @@ def test_python_examples_run(cli, monkeypatch, capsys, code):
     if "data/mnist" in code:
         cli("generate mnist --source sample --count 40 --out data/mnist")
     Path("example.py").write_text(code, encoding="utf-8")
-    exec(compile(code, "example.py", "exec"), {"__name__": "example"})
+    runpy.run_path("example.py", run_name="__main__")
     assert capsys.readouterr().out
 
 

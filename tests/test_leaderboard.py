@@ -168,6 +168,15 @@ def test_a_row_is_verified_until_it_is_edited_and_never_by_a_pull_request(cli, r
     )
 
 
+def test_a_pull_request_neither_removes_nor_takes_over_an_entry(cli, runs, filled):
+    shutil.copytree("lb", "base")
+    filled.unlink()
+    assert "may remove" in cli.refuses(f"leaderboard check {ON} --base base")
+    cli("submit", runs, f"--method neural-m --name mine {ON}")
+    assert "taken by the method msp" in cli.refuses(f"leaderboard check {ON} --base base")
+    assert "not a leaderboard" in cli.refuses("leaderboard check --leaderboard lb/results")
+
+
 def test_a_submitters_code_runs_only_when_asked_and_only_as_recorded(cli, monkeypatch):
     monkeypatch.syspath_prepend(".")
     Path("my.py").write_text(f"open('ran', 'w')\n{(PRESETS / 'example.py').read_text()}")

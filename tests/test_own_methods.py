@@ -1,5 +1,6 @@
 """A researcher's own method: from a file, an entry point, Python, or another framework."""
 
+import importlib
 import json
 import shutil
 import sys
@@ -63,6 +64,74 @@ def test_an_edited_method_never_gets_an_old_result(cli):
     second = folder()
     variant("pass")
     assert len({first, second, folder()}) == 3
+
+
+def test_each_method_imports_the_files_beside_it():
+    for folder, size in (("v1", 10), ("v2", 999)):
+        Path(folder).mkdir()
+        Path(folder, "my_sizes.py").write_text(f"size = {size}")
+        Path(folder, "m.py").write_text(
+            "import torch, my_sizes\nclass M(torch.nn.Module):\n  size = my_sizes.size"
+        )
+    assert [registry.find_method(f"{v}/m.py:M").cls.size for v in ("v1", "v2")] == [10, 999]
+
+
+def test_a_class_that_was_imported_before_an_edit_does_not_get_the_new_hash(monkeypatch):
+    text = "import torch\nclass M(torch.nn.Module):\n  def loss(s, x): return {}"
+    Path("my_notebook.py").write_text(text.format(5))
+    monkeypatch.syspath_prepend(Path.cwd())
+    imported = importlib.import_module("my_notebook").M
+    assert registry.find_method(imported).code == registry.find_method("my_notebook.py:M").code
+    Path("my_notebook.py").write_text(text.format(777))
+    old, new = (registry.find_method(method).code for method in (imported, "my_notebook.py:M"))
+    assert (old.reference, old.sha256 != new.sha256) == (None, True)
+
+
+def test_loading_a_script_for_its_class_never_trains(cli):
+    assert "__main__" in cli.refuses(BENCH, variant("import seqsym; seqsym.run('msp', steps=1)"))
+    assert not Path("runs").exists()
+
+
+class Particular(MSP):
+    def __init__(
+        self,
+        task,
+        act: torch.nn.Module | None = None,
+        hidden: int = None,  # noqa: RUF013
+        cap: float = float("inf"),
+        sizes=(3, 4),
+        version=1,
+        **options,
+    ):
+        super().__init__(task, **options)
+        self.given = act, hidden, cap, sizes
+
+
+def test_a_constructors_defaults_reach_it_as_they_are():
+    (result,) = seqsym.run(Particular, ["mnist"], seeds=2, steps=1, settings=TINY, device="cpu")
+    assert seqsym.load(result.folder).given == (None, None, float("inf"), (3, 4))
+    with pytest.raises(seqsym.SeqsymError, match="'version' is a key of recipes too"):
+        seqsym.run(Particular, settings={"version": 2})
+
+
+def test_a_subclass_that_drops_its_parents_options_is_told(cli):
+    Path("my.py").write_text(
+        "from seqsym.baselines.msp import MSP\n"
+        "class Sub(MSP):\n  def __init__(s, task): super().__init__(task)"
+    )
+    assert "does not take a, m, network" in cli(BENCH, "my.py:Sub --dry-run").stderr
+
+
+def test_a_complex_transition_is_not_read_as_m(cli):
+    turns = "torch.eye(2) * (1j * x.mean((1, 2, 3, 4))).exp()[:, None, None]"
+    cli(
+        BENCH,
+        variant(
+            f"rollout = None\n    def transition(s, x): return {turns}\n"
+            "    def loss(s, x): return s.features(x[:, 0]).square().mean()"
+        ),
+    )
+    assert set(read_json(only_run() / "result.json")["metrics"]) == {"probe-test", "val"}
 
 
 def test_a_class_with_no_file_is_known_by_its_code():
@@ -132,6 +201,7 @@ def test_an_entry_point_registers_a_method(cli, monkeypatch):
         ("def loss(s, x): return 1 / 0", "my.py, line 42. ZeroDivisionError"),
         ("def __init__(s, size): pass", "'size' is missing"),
         ("presets = {'quick': {'lrr': 1}}", "Did you mean 'lr'?"),
+        ("def optimizer(s, lr): return torch.optim.LBFGS(s.parameters())", "closure"),
         ("def broken(", "SyntaxError"),
     ],
 )

@@ -15,6 +15,7 @@ from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint
 from seqsym.bench.cost import step_flops
 from seqsym.bench.step import Stepper, kernels
 from seqsym.generators.sequences import as_floats
+from seqsym.scores.subject import tf32
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -134,3 +135,13 @@ def test_the_gpu_command_runs_through_on_a_cpu(monkeypatch):
     assert gpu.measure(torch.device("cpu"), Path("gpu.json"), **tiny_nets)
     assert set(read_json("gpu.json")["trains"]) == set(BUILT_IN)
     assert "ratio" in read_json("gpu.json")["seconds a step, bfloat16"]
+
+
+def test_a_users_own_tf32_setting_is_overruled_and_put_back():
+    matmul = torch.backends.cuda.matmul
+    with tf32(False):
+        matmul.fp32_precision = "tf32"
+        with tf32(False):
+            assert (matmul.fp32_precision, matmul.allow_tf32) == ("ieee", False)
+        assert matmul.fp32_precision == "tf32"
+    assert not matmul.allow_tf32

@@ -32,7 +32,8 @@ def test_a_dry_run_lists_the_whole_paper_and_downloads_nothing(cli, mirror):
     assert (len(runs), len(pairs)) == (96, 32)
     assert {dataset for method, dataset in pairs if method == "cpc"} == {"mnist", "mnist-bg-4"}
     assert ("msp", "mnist", "1", "11.2") in runs
-    assert "Sources are missing for 3dshapes, mnist, " in printed.stdout
+    missing = re.search(r"Sources are missing for (.*?)\.", printed.stdout)[1].split(", ")
+    assert set(missing) == {dataset for _, dataset in pairs}
     assert mirror.requests == []
 
 

@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -15,6 +16,7 @@ from seqsym.errors import SeqsymError, unknown
 from seqsym.files import json_hash
 
 _LIBRARIES = ("builtins", "abc", "typing", "torch", "seqsym")
+_loading: list[Path] = []
 
 
 @contextmanager
@@ -35,6 +37,8 @@ def explained(doing: str) -> Iterator[None]:
 def load_class(reference: str) -> type:
     """From FILE.py:Class."""
     file, _, name = reference.rpartition(":")
+    if reference.endswith(".py"):
+        raise SeqsymError(f"Name the class too, as in {reference}:MyMethod.")
     module = _load_file(Path(file or name).expanduser())
     classes = {key: value for key, value in vars(module).items() if isinstance(value, type)}
     if name not in classes:
@@ -51,17 +55,61 @@ def _load_file(path: Path) -> ModuleType:
     spec = spec_from_file_location(name, path)
     assert spec is not None
     module = sys.modules[name] = module_from_spec(spec)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    with explained(f"Loading {path}"):
-        # Not through the import system, whose cache misses an edit made within the second.
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    _prefer_neighbours(path)
+    _loading.append(path)
+    try:
+        with explained(f"Loading {path}"):
+            # Not through the import system, whose cache misses an edit made within the second.
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    finally:
+        _loading.pop()
     return module
 
 
+def _prefer_neighbours(path: Path) -> None:
+    """Make its imports find the files that are hashed, and no older or other module so named."""
+    folder, files = path.parent, set[Path]()
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    _add_with_imports(path, folder, files)
+    near = (file.relative_to(folder).parts[0] for file in files - {path})
+    names = {name.removesuffix(".py") for name in near} - sys.stdlib_module_names
+    for name in [name for name in sys.modules if name.partition(".")[0] in names]:
+        del sys.modules[name]
+
+
+def refuse_while_loading(call: str) -> None:
+    """A script is run again to find its class, and must not then do its work again."""
+    if _loading:
+        raise SeqsymError(
+            f"{_loading[-1]} calls {call} while it is loaded for its class. Put that call under "
+            '`if __name__ == "__main__":`, and name the class with --method or `method=`.'
+        )
+
+
 def source_file(cls: type) -> Path | None:
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    return Path(file).resolve() if file and Path(file).is_file() else None
+    """None if there is no file, or if the class in it is no longer the one that was imported."""
+    module = sys.modules.get(cls.__module__)
+    file = getattr(module, "__file__", None)
+    if not (file and Path(file).is_file()):
+        return None
+    # An import hook, such as pytest's, may rewrite the code, which then cannot be compared.
+    plain = type(getattr(module, "__loader__", None)) is SourceFileLoader
+    return None if plain and _outdated(cls, file) else Path(file).resolve()
+
+
+def _outdated(cls: type, file: str) -> bool:
+    def within(code: CodeType) -> Iterator[CodeType]:
+        yield code
+        for constant in code.co_consts:
+            yield from within(constant) if isinstance(constant, CodeType) else ()
+
+    try:
+        written = set(within(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True)))
+    except (SyntaxError, ValueError):
+        return True
+    members = [*vars(cls).values(), *vars(sys.modules[cls.__module__]).values()]
+    loaded = [member.__code__ for member in members if isinstance(member, FunctionType)]
+    return any(code not in written for code in loaded if code.co_filename == file)
 
 
 def source_hash(cls: type) -> str:

@@ -80,4 +80,5 @@ def frame_error(predicted: Tensor, truth: Tensor) -> Tensor:
 def as_matrices(model: Any, moves: Tensor) -> Tensor | None:
     """The B × a × a matrices M in a model's transitions, if they have any."""
     matrices = model.matrix(moves) if can(model, "matrix") else moves
-    return matrices if matrices.ndim == 3 and matrices.shape[1] == matrices.shape[2] else None
+    square = matrices.ndim == 3 and matrices.shape[1] == matrices.shape[2]
+    return matrices if square and not matrices.is_complex() else None

@@ -60,6 +60,11 @@ def load_preset(method: MethodSpec, tier: Tier) -> Table:
     return {key: value for key, value in values.items() if key in keys} | own.get(tier, {})
 
 
+def unused_options(method: MethodSpec, tier: Tier) -> list[str]:
+    """The options in its parent's preset that a subclass's constructor does not take."""
+    return sorted(_read(method.preset, tier, None).keys() - load_preset(method, tier).keys())
+
+
 def _read(name: str, tier: Tier, keys: list[str] | None) -> Table:
     path = PRESETS / tier / f"{name}.toml"
     values = read_toml(path)

@@ -1,6 +1,7 @@
 """Methods by name, file or class, and how one is built from its options."""
 
 import inspect
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, create_model
+from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, create_model
 from torch import nn
 
 from seqsym.baselines.code import explained, load_class, source_file, source_hash
@@ -30,6 +31,7 @@ BUILT_IN: dict[str, type[nn.Module]] = {
     "cpc": CPC,
 }
 ENTRY_POINTS = "seqsym.methods"
+_NO_VALUE = (None, math.inf, -math.inf)
 _NAMES = {cls: name for name, cls in BUILT_IN.items()}
 
 
@@ -82,18 +84,18 @@ class MethodSpec:
     def options(self) -> type[Settings]:
         """The arguments that presets and `--set` can give: those that TOML can express."""
         fields: dict[str, Any] = {
-            name: (hint, default)
+            name: (tuple if hint is Any and isinstance(default, tuple) else hint, default)
             for name, (hint, default) in self._arguments.items()
-            if name != "task"
-            and (default is ... or isinstance(default, int | float | str | list | tuple | None))
+            if name != "task" and (default is ... or _settable(hint, default))
         }
         with explained(f"Reading the arguments of {self.name}"):
             return create_model("Options", __base__=_Options, **fields)
 
     def resolve(self, options: Mapping[str, Any]) -> Table:
-        """`options` checked, with every default filled in."""
+        """`options` checked, with the defaults filled in but for None and infinity."""
         checked = validate(self.options, options, f"the settings for {self.name}")
-        return checked.model_dump(mode="json")
+        unset = {key for key, value in checked if key not in options and value in _NO_VALUE}
+        return checked.model_dump(mode="json", exclude=unset)
 
     @property
     def declares(self) -> tuple[str, ...]:
@@ -104,9 +106,18 @@ class MethodSpec:
         return getattr(self.cls, "unsuitable", lambda _: None)(task)
 
     def build(self, task: Task, options: Mapping[str, Any]) -> nn.Module:
-        arguments = dict(validate(self.options, options, f"the settings for {self.name}"))
+        checked = validate(self.options, options, f"the settings for {self.name}")
+        arguments = {key: value for key, value in checked if key in options}
         with explained(f"Building {self.name}"):
             return self.cls(**({"task": task} if "task" in self._arguments else {}), **arguments)
+
+
+def _settable(hint: Any, default: Any) -> bool:
+    try:
+        TypeAdapter(hint)
+    except PydanticUserError:  # a module, a device or the like
+        return False
+    return isinstance(default, int | float | str | list | tuple | None)
 
 
 _MET: dict[str, MethodSpec] = {}
@@ -128,10 +139,8 @@ def find_method(method: str | type) -> MethodSpec:
             with explained(f"Loading the method {method}"):
                 cls = entry_points(group=ENTRY_POINTS)[method].load()
             return _users(method, cls, method)
-        if file.endswith(".py"):
+        if file.endswith(".py") or name.endswith(".py"):
             return _users(name, load_class(method), f"{Path(file).expanduser().resolve()}:{name}")
-        if method.endswith(".py"):
-            raise SeqsymError(f"Name the class too, as in {method}:MyMethod.")
         raise unknown("method", method, [*registered(), "FILE.py:Class"])
     if not isinstance(method, type):
         raise SeqsymError("Give a method's class, not an instance: each seed builds its own.")

@@ -37,6 +37,11 @@ class DataConfig(BaseModel):
         sources = {role: source.sha256 for role, source in self.sources.items()}
         return json_hash([recipe.definition(), recipe.counts.model_dump(), sources, self.stored])
 
+    def core(self) -> "DataConfig":
+        """Without the splits that a folder of shards may gain after a run has been trained."""
+        stored = {k: v for k, v in self.stored.items() if k in ("train", "test", "long")}
+        return self.model_copy(update={"stored": stored})
+
 
 class Paths(BaseModel):
     """Where things were on the machine that made the run. No part of its identity."""
@@ -88,7 +93,7 @@ class Setup(Record):
         return self.options | code | ({} if self.origin == "bench" else {"origin": self.origin})
 
     def folder_name(self) -> str:
-        data, settings = self.data.identity(), self.settings()
+        data, settings = self.data.core().identity(), self.settings()
         identity = json_hash([self.protocol_version, data, self.method, self.tier, settings])
         name = f"{self.dataset}_{self.method}_{self.tier}_{identity[:10]}_seed{self.seed}"
         return re.sub(r"[^\w.+-]", "-", name)

@@ -48,7 +48,8 @@ def open_run(
             f"and {config.dataset} has {ours.size}×{ours.size}×{ours.channels}."
         )
     # An imported model was trained on none of our data, so any source may score it.
-    if config.origin != "imported" and data.config.identity() != config.data.identity():
+    same = data.config.core().identity() == config.data.core().identity()
+    if config.origin != "imported" and not same:
         names = " and ".join(source.name for source in config.data.sources.values())
         raise SeqsymError(
             f"That is not the data of {folder}, which was made from {names}. "

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 from seqsym.baselines.method import Task
-from seqsym.baselines.presets import Training, load_preset
+from seqsym.baselines.presets import Training, load_preset, unused_options
 from seqsym.baselines.registry import MethodSpec, find_method, registered
 from seqsym.bench.config import Config, Paths
 from seqsym.bench.data import RunData, task_of
@@ -17,6 +18,7 @@ from seqsym.bench.request import RECIPE_KEYS, Request, is_recipe_key, spelt_out
 from seqsym.bench.room import check_room_for
 from seqsym.bench.run import Run
 from seqsym.bench.standard import PAPER_SEEDS
+from seqsym.console import notice
 from seqsym.errors import SeqsymError, unknown
 from seqsym.settings import Table, validate
 from seqsym.sources.source import Unavailable
@@ -57,6 +59,12 @@ def plan(request: Request) -> Plan:
     """The runs, each checked as far as it can be without building its model."""
     methods = [find_method(method) for method in spelt_out(request.methods, registered())]
     _check_keys(request, methods)
+    for method in methods:
+        if unused := unused_options(method, request.tier):
+            notice(
+                f"{method.name} does not take {', '.join(unused)} from {method.preset}'s preset, "
+                "so it has the paper's. To take them, pass `**options` on to the base class."
+            )
     found, runs = Plan(), dict[Path, Run]()
     for data in request.each_dataset():
         try:
@@ -79,10 +87,12 @@ def _check_keys(request: Request, methods: Sequence[MethodSpec]) -> None:
     options = {key for method in methods for key in method.options.model_fields}
     known = options | set(Training.model_fields)
     for key in request.settings:
+        if key in options and is_recipe_key(key):
+            raise SeqsymError(f"'{key}' is a key of recipes too. Rename the method's option.")
         if key not in known and not is_recipe_key(key):
             raise unknown("setting", key, sorted(known | RECIPE_KEYS))
     for seed in request.seeds:
-        if not 0 <= seed < 2**63:
+        if not (isinstance(seed, Integral) and 0 <= int(seed) < 2**63):
             raise SeqsymError(f"A seed must be a whole number from 0 to 2⁶³ − 1, not {seed}.")
 
 

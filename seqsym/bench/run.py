@@ -14,6 +14,7 @@ from seqsym.bench.config import Config
 from seqsym.bench.data import RunData
 from seqsym.bench.record import record
 from seqsym.bench.result import Cost, Result
+from seqsym.bench.standard import training_departures
 from seqsym.bench.train import LOG, Diverged, train
 from seqsym.console import duration, notice
 from seqsym.errors import SeqsymError
@@ -77,6 +78,8 @@ class Run:
 
     def rescore(self, device: torch.device) -> Result:
         """Score the stored weights again. What is recorded of their training stays."""
+        if self.finished:
+            self._check_rescorable(Result.read(self.folder))
         subject = self.subject(device)
         self.data.check()
         edited = len({code and code.sha256 for code in (self.config.code, self.method.code)}) > 1
@@ -97,6 +100,15 @@ class Run:
             reasons = ["scored with other code than it was trained with"] if edited else []
             return record(self.config, self.data, cost, scores, self.folder, *reasons)
 
+    def _check_rescorable(self, result: Result) -> None:
+        if result.status == "diverged":
+            raise SeqsymError(f"{self.title} diverged, so it has no weights to score.")
+        if lost := [name for name in result.metrics if self.data.split(name) is None]:
+            raise SeqsymError(
+                f"Scoring again would lose the scores of {', '.join(lost)}, which need the "
+                "sources. Say where those are with --source or --backgrounds."
+            )
+
     def _build(self, device: torch.device) -> nn.Module:
         return self.method.build(self.config.task, self.config.options).to(device)
 
@@ -108,6 +120,8 @@ class Run:
 
     def _train_and_score(self, model: nn.Module, device: torch.device) -> Result:
         notice(f"{self.title}: {self.config.training.steps:,} steps, into {self.folder}")
+        if reasons := training_departures(self.config, self.data, self._cost(model)):
+            notice(f"It will not be standard: {'; '.join(reasons)}.")
         try:
             state = train(model, self.config, self.data, self.folder, device)
         except Diverged as diverged:

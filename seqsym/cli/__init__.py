@@ -3,6 +3,8 @@
 Each imports what it calls when it runs, so that `--help` answers without waiting for torch.
 """
 
+import io
+import sys
 from typing import Any
 
 import click
@@ -15,6 +17,11 @@ from seqsym.errors import SeqsymError
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of use
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a file would get a code page
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+        return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

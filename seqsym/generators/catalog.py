@@ -45,6 +45,10 @@ def load_recipe(dataset: str | Path, changes: Mapping[str, Any] | None = None) -
     is_built_in = str(dataset) in built_in()
     path = RECIPES / f"{dataset}.toml" if is_built_in else Path(dataset).expanduser()
     if not (is_built_in or path.is_file() or path.suffix == ".toml"):
+        if (path / "manifest.json").exists():
+            raise SeqsymError(
+                f"{dataset} is a folder of shards. To train on it, give it as --data."
+            )
         raise unknown("dataset", str(dataset), built_in())
     values, changes = _read(path), changes or {}
     recipe = parse_recipe(merge(values, changes), f"the settings for {dataset}")

@@ -109,7 +109,9 @@ class Sequences(Dataset[Batch], ABC):
     def __len__(self) -> int:
         return self.count
 
-    def __getitem__(self, index: int) -> Batch:
+    def __getitem__(self, index: int | slice) -> Batch:
+        if isinstance(index, slice):
+            return self.batch(range(self.count)[index])
         return self.batch([index + self.count if index < 0 else index]).take(0)
 
     def __getitems__(self, indices: list[int]) -> list[Batch]:

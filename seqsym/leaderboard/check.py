@@ -1,6 +1,6 @@
 """Reading a whole leaderboard, and all that is wrong with it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from seqsym.errors import SeqsymError
@@ -11,9 +11,9 @@ from seqsym.leaderboard.verified import VERIFIED, read_verified
 
 def check(folder: Path, base: Path | None = None) -> list[Entry]:
     """The entries, if all is well. `base` is the leaderboard that a pull request would change."""
-    if not folder.is_dir():
+    if not folder.is_dir() or (folder.name == RESULTS and any(folder.glob("*.json"))):
         raise SeqsymError(
-            f"There is no folder {folder}. Give the leaderboard's with --leaderboard."
+            f"{folder} is not a leaderboard. Give --leaderboard the folder that has {RESULTS}/."
         )
     entries, problems = dict[str, Entry](), []
     for path in entry_paths(folder):
@@ -28,7 +28,8 @@ def check(folder: Path, base: Path | None = None) -> list[Entry]:
             problems.append(f"{path}: the file must be named {RESULTS}/{entry.name}.json.")
         if entries.setdefault(entry.name.lower(), entry) is not entry:
             problems.append(f"{path}: the name {entry.name} is taken.")
-    problems += _not_for_submitters(folder, base) if base else []
+    if base:
+        problems += [*_not_for_submitters(folder, base), *_taken_over(entries, base)]
     if problems:
         raise SeqsymError(
             "\n".join([f"The leaderboard has {len(problems)} problem(s).", *problems])
@@ -41,3 +42,11 @@ def _not_for_submitters(folder: Path, base: Path) -> Iterator[str]:
         before = base / VERIFIED / path.name
         if not (path.is_file() and before.is_file() and before.read_bytes() == path.read_bytes()):
             yield f"{path}: only a maintainer may mark a row verified. Leave this file out."
+
+
+def _taken_over(entries: Mapping[str, Entry], base: Path) -> Iterator[str]:
+    for old in map(Entry.load, entry_paths(base)):
+        if (new := entries.get(old.name.lower())) is None:
+            yield f"{old.name}: only a maintainer may remove an entry."
+        elif new.runs[0].method != old.runs[0].method:
+            yield f"{old.name}: the name is taken by the method {old.runs[0].method}."

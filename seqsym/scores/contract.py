@@ -66,6 +66,8 @@ def check_training(model: Any, name: str, frames: Tensor) -> None:
             optimizer = model.optimizer(1e-3)
         if not isinstance(optimizer, torch.optim.Optimizer):
             raise SeqsymError(f"{name}.optimizer() must give one torch optimiser.")
+        with explained(f"A step of {name}'s optimiser"):
+            optimizer.step()
 
 
 def _fits(found: object, shape: tuple[int | None, ...]) -> bool:

@@ -58,13 +58,20 @@ class Subject:
 
 @contextmanager
 def tf32(allowed: bool) -> Iterator[None]:
+    """torch has two ways to say this. The newer can always be read; the older sets both."""
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = matmul.allow_tf32, cudnn.allow_tf32
+    parts: list[Any] = [matmul, cudnn.conv, cudnn.rnn]  # type: ignore[attr-defined]
+    before = [part.fp32_precision for part in parts]
     matmul.allow_tf32 = cudnn.allow_tf32 = allowed
+    if not allowed:  # else they would follow a setting for all backends
+        for part in parts:
+            part.fp32_precision = "ieee"
     try:
         yield
     finally:
-        matmul.allow_tf32, cudnn.allow_tf32 = before
+        matmul.allow_tf32, cudnn.allow_tf32 = (precision == "tf32" for precision in before[:2])
+        for part, precision in zip(parts, before, strict=True):
+            part.fp32_precision = precision
 
 
 @contextmanager

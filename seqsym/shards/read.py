@@ -19,13 +19,14 @@ class StoredSplit(Sequences):
     """A shard is checked against the manifest before its first sample is given out."""
 
     def __init__(self, folder: Path, manifest: Manifest, split: str) -> None:
+        self.split = split_named(split)
         if split not in manifest.splits:
             raise SeqsymError(
                 f"{folder} has no {split} split, only {', '.join(manifest.splits)}. "
                 f"Add it with `seqsym generate --split {split}`."
             )
         self.folder, self.encoding, self.written = folder, manifest.encoding, manifest.splits[split]
-        self.split, self.frame_shape = split_named(split), manifest.frame_shape
+        self.frame_shape = manifest.frame_shape
         self.count, self.length = self.written.count, self.written.length
         self._firsts = [0, *accumulate(shard.count for shard in self.written.shards)]
         self._places: dict[int, np.ndarray] = {}
@@ -52,6 +53,8 @@ class StoredSplit(Sequences):
             with (self.folder / self.written.shards[number].file).open("rb") as file:
                 shape = (self.length, *self.frame_shape)
                 samples.append(read_sample(file, place, self.encoding, shape))
+        if not samples:
+            raise SeqsymError("A batch from shards needs at least one index.")
         frames, labels = zip(*samples, strict=True)
         pixels = torch.from_numpy(np.stack(frames)).to(device)
         return Batch.from_labels(pixels, labels)
