@@ -29,7 +29,7 @@ from seqsym.shards.write import write_dataset
 from seqsym.sources.backgrounds import load_backgrounds
 from seqsym.sources.mnist import load_digits
 
-ROUNDS = 5
+ROUNDS = 3
 
 
 def frame_by_frame(name: str, count: int) -> Iterator[tuple[Any, dict[str, Any]]]:
