@@ -40,7 +40,7 @@ class Record(BaseModel):
             raise SeqsymError(f"{path} was not written by seqsym: it has no format_version.")
         if version != cls.model_fields["format_version"].default:
             raise SeqsymError(
-                f"{path} has format version {version}, which this seqsym does not know. "
+                f"{path} has format version {version!r}, which this seqsym does not know. "
                 "Upgrade seqsym."
             )
         return validate(cls, values, path)
