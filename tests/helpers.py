@@ -7,10 +7,15 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+import torch
+
 TINY_COUNTS = {"test": 8, "val": 8, "long": 4, "train": 16, "blocks": 8}
 TINY_COUNTS |= {"probe-train": 20, "probe-test": 10}
 TINY_SCORING = " ".join(f"--set counts.{split}={count}" for split, count in TINY_COUNTS.items())
 TINY_RUN = f"--tier quick --device cpu --set batch_size=4 {TINY_SCORING}"
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 def idx_bytes(array):

@@ -4,6 +4,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from helpers import needs_gpu
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import map_coordinates
@@ -109,7 +110,7 @@ def test_rendering_uses_no_floats():
     assert dtypes == {torch.uint8, torch.int32, torch.int64, torch.bool}
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@needs_gpu
 @pytest.mark.parametrize("name", DATASETS)
 def test_gpu_frames_equal_cpu_frames(name):
     data = seqsym.dataset(name, "long", source="sample")

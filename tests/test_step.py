@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY_RUN, only_run, read_json
+from helpers import TINY_RUN, needs_gpu, only_run, read_json
 
 import seqsym
 from seqsym.baselines.literal import literal
@@ -16,8 +16,6 @@ from seqsym.bench.cost import step_flops
 from seqsym.bench.step import Stepper, kernels
 from seqsym.generators.sequences import as_floats
 from seqsym.scores.subject import tf32
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 def training(**changes):
