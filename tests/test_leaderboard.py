@@ -79,6 +79,20 @@ def test_submit_writes_an_entry_that_passes_and_says_what_is_left(cli, runs, fil
     jsonschema.validate(read_json(filled), json.loads(entry.schema_text()))
 
 
+def test_a_board_says_when_no_method_beats_the_baselines(cli, runs):
+    def table():
+        return board.markdown_table(board.boards(check.check(Path("lb")), Path("lb")))
+
+    cli("submit", runs, f"--method cpc --name features {ON}")
+    assert "ranks say little" not in table()  # nothing predicts yet
+    cli("submit", runs, f"--method neural-m --name weak {ON}")
+    assert "predicts better than mean-frame" in table()
+    cli("submit", runs, f"--method msp --name strong {ON}")
+    for run in (0, 1):
+        edit(Path("lb/results/strong.json"), f"runs.{run}.metrics.test.prediction_error.0", 1.0)
+    assert "ranks say little" not in table()
+
+
 def test_an_entry_changes_only_with_update_and_keeps_its_other_rows(cli, runs, filled):
     before = filled.read_bytes()
     for name in ("mine", "MINE --update"):

@@ -114,6 +114,11 @@ def _board(
         notes.append("The published rows used other backgrounds, so they have no rank.")
     if recipe.family == "3dshapes":
         notes.append("3dshapes tests on the very frames that it trains on.")
+    if unbeaten := _unbeaten(baselines, [standing.row for standing in standings]):
+        notes.append(
+            f"No submitted method predicts better than {unbeaten.name}, which needs no training, "
+            "so their ranks say little."
+        )
     return Board(
         recipe, Table(recipe.name, tier, [], layout, [s.row for s in ranked], notes), ranked
     )
@@ -127,6 +132,14 @@ def _submitted(
         verified = all(run.content_hash() in checked for run in runs if run.metrics)
         row = Row(entry.name, "run", tables.averages([run.metrics for run in runs], columns), runs)
         yield Standing(row, "Verified" if verified else "Reported", entry)
+
+
+def _unbeaten(baselines: Sequence[Row], rows: Sequence[Row]) -> Row | None:
+    """The best baseline, if some of the rows predict and none of them does better."""
+    key = PREDICTION.key
+    rivals = [row for row in rows if key in row.values]
+    best = min([*baselines, *rivals], key=lambda row: row.values[key].mean) if rivals else None
+    return best if best and best.kind == "baseline" else None
 
 
 def _order(standing: Standing) -> tuple[float, ...]:
