@@ -5,10 +5,13 @@ import struct
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import torch
+
+from seqsym.bench import train
 
 TINY_COUNTS = {"test": 8, "val": 8, "long": 4, "train": 16, "blocks": 8}
 TINY_COUNTS |= {"probe-train": 20, "probe-test": 10}
@@ -48,6 +51,24 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
+
+
+@contextmanager
+def crashing_at(last):
+    """Training in this block saves a checkpoint at every step, and must crash at step `last`."""
+    step = train.Stepper.__call__
+
+    def crashing(self, frames, number):
+        if number == last:
+            raise MemoryError
+        return step(self, frames, number)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(train, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(train, "CHECKPOINT_PATIENCE", 0)
+        patch.setattr(train.Stepper, "__call__", crashing)
+        with pytest.raises(MemoryError):
+            yield
 
 
 def outcome(folder):

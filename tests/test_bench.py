@@ -6,12 +6,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY_RUN, TINY_SCORING, only_run, outcome, read_json
+from helpers import TINY_RUN, TINY_SCORING, crashing_at, only_run, outcome, read_json
 from PIL import Image
 
 import seqsym
 from seqsym.baselines.presets import Training
-from seqsym.bench import train
 from seqsym.bench.data import RunData
 from seqsym.bench.plan import plan
 from seqsym.bench.request import Request
@@ -92,22 +91,11 @@ def test_each_identity_has_a_folder_of_its_own(cli):
 
 
 @pytest.mark.parametrize("data", ["", "--data d"])
-def test_a_crashed_run_resumes_to_the_same_result(cli, monkeypatch, data):
+def test_a_crashed_run_resumes_to_the_same_result(cli, data):
     cli("generate mnist-spin --source sample --count 10 --out d")
     cli(BENCH, data, "--out unbroken")
-    step = train.Stepper.__call__
-
-    def crashing(self, frames, number):
-        if number == 4:
-            raise MemoryError
-        return step(self, frames, number)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(train, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(train, "CHECKPOINT_PATIENCE", 0)
-        patch.setattr(train.Stepper, "__call__", crashing)
-        with pytest.raises(MemoryError):
-            cli(BENCH, data)
+    with crashing_at(4):
+        cli(BENCH, data)
     assert "Resuming at step 4" in cli(BENCH, data).stderr
     assert outcome("runs") == outcome("unbroken")
 

@@ -4,12 +4,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY_SCORING, needs_gpu, only_run, outcome, read_json
+from helpers import TINY_SCORING, crashing_at, needs_gpu, only_run, outcome, read_json
 from stand_ins import grid_sources
 
 import seqsym
 from seqsym.baselines.registry import BUILT_IN
-from seqsym.bench import train
 from seqsym.generators import grid_frames
 
 pytestmark = needs_gpu
@@ -48,22 +47,11 @@ def test_a_method_trains_and_the_cpu_gives_its_weights_the_same_errors(cli, name
 @pytest.mark.parametrize(
     "compiled", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["eager", "compiled"]
 )
-def test_a_deterministic_run_resumes_to_the_same_result(cli, monkeypatch, compiled):
+def test_a_deterministic_run_resumes_to_the_same_result(cli, compiled):
     command = f"{BENCH} --method msp --set deterministic=true --set compile={str(compiled).lower()}"
     cli(command, "--out unbroken")
-    step = train.Stepper.__call__
-
-    def crashing(self, frames, number):
-        if number == 4:
-            raise MemoryError
-        return step(self, frames, number)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(train, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(train, "CHECKPOINT_PATIENCE", 0)
-        patch.setattr(train.Stepper, "__call__", crashing)
-        with pytest.raises(MemoryError):
-            cli(command)
+    with crashing_at(4):
+        cli(command)
     assert "Resuming at step 4" in cli(command).stderr
     assert result()["compiled"] == compiled
     assert outcome("runs") == outcome("unbroken")
