@@ -138,8 +138,10 @@ def _unbeaten(baselines: Sequence[Row], rows: Sequence[Row]) -> Row | None:
     """The best baseline, if some of the rows predict and none of them does better."""
     key = PREDICTION.key
     rivals = [row for row in rows if key in row.values]
-    best = min([*baselines, *rivals], key=lambda row: row.values[key].mean) if rivals else None
-    return best if best and best.kind == "baseline" else None
+    if not rivals:
+        return None
+    best = min([*baselines, *rivals], key=lambda row: row.values[key].mean)
+    return best if best.kind == "baseline" else None
 
 
 def _order(standing: Standing) -> tuple[float, ...]:
