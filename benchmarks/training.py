@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqsym.baselines.literal import literal
+from seqsym.baselines.networks.literal import literal
 from seqsym.baselines.presets import Tier
 from seqsym.bench.cost import step_flops
 from seqsym.bench.machine import choose_device, hardware

@@ -10,7 +10,7 @@ from torch import nn
 from seqsym.baselines.adapter import OnArrays
 from seqsym.baselines.code import refuse_while_loading
 from seqsym.baselines.method import declarations
-from seqsym.baselines.presets import Tier
+from seqsym.baselines.presets import Preset, Tier
 from seqsym.baselines.registry import BUILT_IN
 from seqsym.bench.config import Setup
 from seqsym.bench.external import score_external
@@ -35,7 +35,10 @@ def run(
     *,
     tier: Tier | None = None,
     seeds: int | Sequence[int] = (),
+    preset: Preset | None = None,
     steps: int | None = None,
+    sequences: int | None = None,
+    dev: bool = False,
     settings: Mapping[str, Any] | None = None,
     data: str | Path | None = None,
     source: Location = None,
@@ -51,7 +54,8 @@ def run(
     """
     refuse_while_loading("seqsym.run")
     chosen = choose_device(device)
-    changes = {**(settings or {}), **({} if steps is None else {"steps": steps})}
+    amounts = {"steps": steps, "sequences": sequences}
+    changes = {**(settings or {}), **{k: v for k, v in amounts.items() if v is not None}}
     request = Request(
         [method],
         choose_tier(tier, chosen),
@@ -61,6 +65,8 @@ def run(
         Locations(source, backgrounds),
         Path(data).expanduser() if data else None,
         Path(out).expanduser(),
+        preset,
+        dev,
     )
     planned = plan(request)
     for reason in planned.missing.values():

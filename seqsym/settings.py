@@ -2,12 +2,12 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, ClassVar, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_serializer
 
 from seqsym.errors import SeqsymError
 
@@ -21,6 +21,16 @@ class Settings(BaseModel):
     """Checked, immutable values, among which a misspelt key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    ADDED: ClassVar[tuple[str, ...]] = ()
+    """Keys that came after the first release. They are left out wherever they have their default,
+    so that what was stored without them keeps its identity."""
+
+    @model_serializer(mode="wrap")
+    def _without_added_defaults(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        fields = type(self).model_fields
+        unchanged = [key for key in self.ADDED if getattr(self, key) == fields[key].default]
+        return {key: value for key, value in dump(self).items() if key not in unchanged}
 
 
 def read_toml(path: Path) -> Table:

@@ -14,8 +14,6 @@ from seqsym.baselines.presets import Training
 from seqsym.bench.data import RunData
 from seqsym.bench.plan import plan
 from seqsym.bench.request import Request
-from seqsym.bench.result import Cost
-from seqsym.bench.standard import data_departures, training_departures
 from seqsym.generators.catalog import load_recipe
 from seqsym.generators.data import Locations
 
@@ -30,7 +28,7 @@ def test_a_run_leaves_a_table_a_picture_and_a_model(cli):
     assert printed.stderr.startswith("Tier: quick, as asked.")
     header = {"format_version": 1, "protocol_version": 1, "dataset": "mnist-spin", "method": "msp"}
     assert result.items() >= (header | {"tier": "quick", "seed": 1, "standard": False}).items()
-    assert "6 steps in place of 4,000" in printed.stdout
+    assert "scored on another size of test" in printed.stdout
     test, long = result["metrics"]["test"], result["metrics"]["long"]
     assert (len(test["equivariance_error"]), len(long["prediction_error"])) == (8, 18)
     for text in ("black", "copy-last", "mean-frame", f"{test['equivariance_error'][0]:.2f}"):
@@ -78,7 +76,7 @@ def test_each_identity_has_a_folder_of_its_own(cli):
         "--seeds 2",
         "--steps 7",
         "--set lr=0.1",
-        "--set m=32",
+        "--set m=48",
         "--set hue=off",
         "--digits 3",
     ]
@@ -86,7 +84,7 @@ def test_each_identity_has_a_folder_of_its_own(cli):
         cli(BENCH, change, "--dry-run").stdout.partition("\n")[0].split()[-1] for change in changes
     }
     assert len(folders) == len(changes)
-    assert cli(BENCH, "--set m=64 --dry-run").stdout == cli(BENCH, "--dry-run").stdout
+    assert cli(BENCH, "--set m=32 --dry-run").stdout == cli(BENCH, "--dry-run").stdout
     assert not Path("runs").exists()
 
 
@@ -152,8 +150,11 @@ def test_the_paper_tier_trains(cli, shared):
         ("paper", "real", {}, 4, "seeds 1, 2 and 3"),
         ("paper", "sample", {}, 1, "sample-digits is not the published source"),
         ("quick", "real", {}, 1, "mnist is not the embedded sample"),
-        ("quick", None, {"quick.steps": 9}, 1, "9 steps in place of 4,000"),
-        ("quick", None, {"batch_size": 64}, 1, "over the budget"),
+        ("quick", None, {"quick.steps": 9}, 1, None),
+        ("quick", None, {"quick.steps": 4001, "batch_size": 32}, 1, "over the budget"),
+        ("quick", None, {"batch_size": 500}, 1, None),
+        ("quick", None, {"batch_size": 64, "steps": 4000}, 1, "over the budget"),
+        ("quick", None, {"sequences": 129_000}, 1, "over the budget"),
         ("quick", None, {"hue": "off"}, 1, "the recipe has other hue"),
         ("quick", None, {"counts.test": 8}, 1, "another size of test"),
     ],
@@ -162,11 +163,44 @@ def test_what_makes_a_run_standard(shared, tier, source, settings, seed, reason)
     locations = Locations(shared("data/mnist") if source == "real" else source)
     sweep = {key: [value] for key, value in settings.items()}
     (run,) = plan(Request(["msp"], tier, (), [seed], sweep, locations)).runs
-    steps, batch = run.config.training.steps, run.config.training.batch_size
-    cost = Cost(steps=steps, training_sequences=steps * batch)
-    reasons = data_departures(run.config, run.data)
-    reasons += training_departures(run.config, run.data, cost)
-    assert [reason in text for text in reasons] == [True] * bool(reason)
+    assert [reason in text for text in run.departures()] == [True] * bool(reason)
+
+
+@pytest.mark.parametrize(
+    ("flags", "steps", "sequences"),
+    [
+        ("", 2000, 128_000),
+        ("--method simclr", 2000, 256_000),
+        ("--preset small", 4000, 128_000),
+        ("--preset paper --set paper.width=0.5", 4000, 128_000),
+        ("--steps 4000", 4000, 128_000),
+        ("--steps 100", 100, 6400),
+        ("--set batch_size=16", 4000, 64_000),
+        ("--sequences 1000 --set batch_size=300", 3, 900),
+        ("--sequences 10", 1, 10),
+    ],
+)
+def test_the_budget_is_sequences_and_a_dry_run_says_that_it_is_kept(cli, flags, steps, sequences):
+    line = cli("bench --method msp --tier quick --dry-run", flags).stdout.partition("\n")[0]
+    assert f" {steps:,} steps {sequences:,} sequences " in " ".join(line.split())
+    assert "TFLOP  standard  runs" in line
+
+
+def test_a_dry_run_says_why_a_run_would_not_be_standard(cli):
+    printed = cli("bench --method msp --tier quick --sequences 256000 --dry-run").stdout
+    assert "not standard (256,000 sequences are over the budget of 128,000)" in printed
+
+
+@pytest.mark.in_full
+def test_a_dev_run_scores_val_alone_and_cannot_be_submitted(cli):
+    printed = cli("bench --method msp --tier quick --device cpu --steps 1 --dev").stdout
+    metrics = read_json(only_run() / "result.json")["metrics"]
+    assert {split: set(scores) for split, scores in metrics.items()} == {
+        "val": {"prediction_error", "equivariance_error", "unrelated_error"}
+    }
+    assert f"{metrics['val']['equivariance_error'][0]:.2f}" in printed
+    assert not (only_run() / "figures").exists()
+    assert "--dev" in cli.refuses("submit runs --name a --leaderboard lb")
 
 
 def test_a_run_outlives_a_split_added_to_its_shards(cli):

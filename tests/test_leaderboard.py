@@ -118,13 +118,13 @@ def test_from_an_installed_package_the_entry_goes_to_the_current_folder(cli, run
         ("msp --name cpc", "taken by a built-in"),
         ("msp --name a --code javascript:alert(1)", "http or https"),
         ("others --name a", "Pick one with --method: cpc, neural-m"),
-        ("short --name a", "not standard (1 steps in place of 2)"),
+        ("long --name a", "not standard (68 sequences are over the budget of 64)"),
         ("second --name a", "needs seed 1"),
     ],
 )
 def test_submit_refuses_with_the_reason(cli, runs, given, cause):
     folder, _, rest = given.partition(" ")
-    if extra := {"short": "--steps 1", "second": "--seeds 2"}.get(folder):
+    if extra := {"long": "--steps 17", "second": "--seeds 2"}.get(folder):
         cli(BENCH, f"--method msp {extra} --out {folder}")
     assert cause in cli.refuses("submit", folder if extra else runs / folder, rest, ON)
     assert not Path("lb").exists()

@@ -10,10 +10,13 @@ from stand_ins import grid_sources
 
 import seqsym
 from seqsym.baselines.method import can
-from seqsym.baselines.presets import TIERS, load_preset
-from seqsym.baselines.registry import BUILT_IN, find_method
+from seqsym.baselines.presets import PRESET_NAMES, TIERS
+from seqsym.baselines.registry import BUILT_IN
+from seqsym.bench.plan import plan
+from seqsym.bench.request import Request
+from seqsym.generators.data import Locations
 
-WITH_M = {"msp", "msp-blocks", "msp-rec", "msp-order2", "neural-m"}
+WITH_M = {"msp", "msp-blocks", "msp-rec", "msp-order2", "neural-m", "nft"}
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -31,6 +34,7 @@ def test_each_method_trains_and_gets_the_scores_that_it_can_have(cli, name):
 
     frames = torch.rand(3, model.task.context + model.task.predicted, 3, 32, 32)
     model.loss(frames).backward()
+    assert model.train().loss(frames).dtype == torch.float32
     assert all(parameter.grad.any() for parameter in model.parameters())
     if name in WITH_M:
         context = frames[:, : model.task.context]
@@ -38,12 +42,34 @@ def test_each_method_trains_and_gets_the_scores_that_it_can_have(cli, name):
         torch.testing.assert_close(model.predict(context, steps=3), rolled, atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize("preset", PRESET_NAMES)
 @pytest.mark.parametrize("tier", TIERS)
-def test_presets_are_fair(tier):
-    presets = {name: load_preset(find_method(name), tier) for name in BUILT_IN}
-    assert len({(preset["network"], preset.get("steps")) for preset in presets.values()}) == 1
-    doubled = {name for name, preset in presets.items() if preset["batch_size"] > 32}
-    assert doubled == {"simclr", "cpc"}
+def test_presets_give_every_method_one_network_one_training_and_the_whole_budget(tier, preset):
+    names = [name for name in BUILT_IN if name != "msp-order2"]
+    runs = plan(Request(names, tier, ["mnist"], [1], {}, Locations("sample"), preset=preset)).runs
+    shared = {"steps", "lr", "schedule", "optimizer", "clip", "precision"}
+    for config in (run.config for run in runs):
+        training, first = config.training, runs[0].config
+        assert config.options["network"] == first.options["network"]
+        assert training.model_dump(include=shared) == first.training.model_dump(include=shared)
+        budget = {"quick": 128_000, "paper": 1_600_000}[tier]
+        doubled = config.method in ("simclr", "cpc")
+        assert training.steps * training.batch_size == (2 * budget if doubled else budget)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "settings", "centring"),
+    [
+        ("mnist", {}, True),
+        ("mnist", {"centring": [False]}, False),
+        ("mnist", {"network": ["small"]}, False),
+        ("mnist-spin", {}, False),
+        ("mnist-bg", {}, False),
+    ],
+)
+def test_centring_is_on_only_where_it_suits(dataset, settings, centring):
+    (run,) = plan(Request(["msp"], "quick", [dataset], [1], settings)).runs
+    assert run.config.options["centring"] is centring
 
 
 @pytest.mark.in_full

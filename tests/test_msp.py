@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from seqsym import Task
 from seqsym.baselines.msp import MSP, least_squares
+from seqsym.baselines.nft import NFT, multipliers
 
 
 @given(st.integers(0, 999), st.integers(2, 5))
@@ -44,3 +45,42 @@ def test_prediction_is_the_rollout_of_the_transition():
     model, context = MSP(Task(32, 3, 2, 1), "small", m=64), torch.rand(2, 2, 3, 32, 32)
     rolled = model.rollout(context[:, -1], model.transition(context), steps=3)
     torch.testing.assert_close(model.predict(context, steps=3), rolled, atol=1e-4, rtol=0)
+
+
+def planted(turns, sizes, frames=3):
+    """Latents whose complex rows each frame multiplies by sizes·exp(i·turns), and their M."""
+    blocks = [
+        [
+            r * torch.tensor([[t.cos(), -t.sin()], [t.sin(), t.cos()]])
+            for t, r in zip(*row, strict=True)
+        ]
+        for row in zip(turns, sizes, strict=True)
+    ]
+    moves = torch.stack([torch.block_diag(*row) for row in blocks])
+    first = torch.randn(*moves.shape[:2], 12)
+    return torch.stack([moves.matrix_power(t) @ first for t in range(frames)], dim=1), moves
+
+
+@given(st.integers(0, 999), st.integers(2, 4))
+def test_nft_finds_planted_phases_and_sizes(seed, frames):
+    torch.manual_seed(seed)
+    turns, sizes = 3 * torch.randn(2, 4), 0.5 + torch.rand(2, 4)
+    latents, moves = planted(turns, sizes, frames)
+    free, unit = (NFT(Task(8, 1, 2, 1), unit, network="small", a=8, m=12) for unit in (False, True))
+    torch.testing.assert_close(free.fit(latents), moves)
+    torch.testing.assert_close(unit.fit(latents), planted(turns, torch.ones(2, 4))[1])
+
+
+def test_nfts_multiplier_is_its_definition_on_any_latents():
+    latents = torch.randn(2, 3, 4, 5)
+    z = torch.complex(latents[:, :, 0::2], latents[:, :, 1::2])
+    c = (z[:, 1:] * z[:, :-1].conj()).sum((1, 3)) / z[:, :-1].abs().square().sum((1, 3))
+    torch.testing.assert_close(multipliers(latents)[..., 0], torch.view_as_real(c))
+    assert multipliers(0 * latents).isfinite().all()
+
+
+@pytest.mark.parametrize("decodes", [True, False])
+def test_nft_decodes_its_context_unless_told_not_to(decodes):
+    model = NFT(Task(8, 1, 2, 1), decode_context=decodes, network="small", m=4)
+    frames = torch.rand(2, 3, 1, 8, 8)
+    assert (model.loss(frames) == model.warmup_loss(frames)) == decodes

@@ -1,10 +1,13 @@
+from itertools import product
+
 import pytest
 import torch
 
 from seqsym import SeqsymError, Task
-from seqsym.baselines.literal import literal
 from seqsym.baselines.msp import MSP
-from seqsym.baselines.resnet import UpBlock
+from seqsym.baselines.networks.compact import centre_of_mass, shifted
+from seqsym.baselines.networks.literal import literal
+from seqsym.baselines.networks.resnet import UpBlock
 
 
 @pytest.mark.parametrize(
@@ -39,7 +42,7 @@ def test_position_channels_start_as_the_authors_do(shared):
 
 
 @pytest.mark.parametrize(
-    ("network", "size"), [("resnet", 32), *(("small", s) for s in (32, 64, 96, 128))]
+    ("network", "size"), [("resnet", 32), *product(("small", "compact"), (8, 32, 64, 96, 128))]
 )
 def test_the_output_depends_on_the_input(network, size):
     model = MSP(Task(size, 3, 2, 1, width=0.5), network, a=4, m=16)
@@ -54,3 +57,20 @@ def test_the_output_depends_on_the_input(network, size):
 def test_impossible_sizes_are_explained(width, blocks, cause):
     with pytest.raises(SeqsymError, match=cause):
         MSP(Task(32, 3, 2, 1, width, blocks))
+
+
+def test_a_shift_is_torchs_bicubic_sampling():
+    frames, by = torch.rand(4, 3, 16, 16), torch.rand(4, 2) - 0.5
+    affine = torch.cat([torch.eye(2).expand(4, 2, 2), by.flip(1)[..., None]], dim=2)
+    grid = torch.nn.functional.affine_grid(affine, frames.shape, align_corners=False)
+    expected = torch.nn.functional.grid_sample(frames, grid, "bicubic", align_corners=False)
+    torch.testing.assert_close(shifted(frames, by), expected)
+
+
+def test_a_centred_network_sees_the_same_object_wherever_it_is():
+    frames = torch.zeros(2, 3, 32, 32)
+    frames[0, :, 4:12, 6:14] = frames[1, :, 20:28, 15:23] = torch.rand(3, 8, 8)
+    assert centre_of_mass(shifted(frames, centre_of_mass(frames))).abs().max() < 0.005
+    seen = MSP(Task(32, 3, 2, 1), "compact", centring=True).encoder.features(frames)
+    torch.testing.assert_close(seen[0, :-2], seen[1, :-2], atol=0.01, rtol=0)
+    assert (8 * (seen[1, -2:] - seen[0, -2:])).tolist() == pytest.approx([16, 9], abs=0.01)

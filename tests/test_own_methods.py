@@ -119,7 +119,7 @@ def test_a_subclass_that_drops_its_parents_options_is_told(cli):
         "from seqsym.baselines.msp import MSP\n"
         "class Sub(MSP):\n  def __init__(s, task): super().__init__(task)"
     )
-    assert "does not take a, m, network" in cli(BENCH, "my.py:Sub --dry-run").stderr
+    assert "does not take a, centring, m, network" in cli(BENCH, "my.py:Sub --dry-run").stderr
 
 
 def test_a_complex_transition_is_not_read_as_m(cli):
@@ -221,7 +221,7 @@ def test_a_method_that_cannot_be_found_is_named(cli, method, cause):
 
 class Frozen(MSP):
     declares = "pretraining"
-    presets = {"quick": {"m": 20}}  # noqa: RUF012
+    presets = {"quick": {"m": 20, "network": "small"}}  # noqa: RUF012
 
     def optimizer(self, lr):
         return torch.optim.SGD(self.decoder.parameters(), lr, momentum=0.9)

@@ -8,7 +8,8 @@ import torch
 from helpers import TINY_RUN, needs_gpu, only_run, read_json
 
 import seqsym
-from seqsym.baselines.literal import literal
+from seqsym.baselines.muon import Muon
+from seqsym.baselines.networks.literal import literal
 from seqsym.baselines.presets import Training
 from seqsym.baselines.registry import BUILT_IN
 from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint
@@ -102,7 +103,7 @@ def test_if_compiling_fails_training_goes_on_eagerly(cli, monkeypatch):
     cli(command, "--out eager")
     failed, eager = (read_json(only_run(out) / "result.json") for out in ("runs", "eager"))
     assert failed["weights_sha256"] == eager["weights_sha256"]
-    assert (failed["compiled"], failed["precision"]) == (False, "float32")
+    assert failed["compiled"] is False
     assert failed["settings"]["deterministic"]
 
 
@@ -143,3 +144,22 @@ def test_a_users_own_tf32_setting_is_overruled_and_put_back():
             assert (matmul.fp32_precision, matmul.allow_tf32) == ("ieee", False)
         assert matmul.fp32_precision == "tf32"
     assert not matmul.allow_tf32
+
+
+def test_our_muon_takes_the_steps_of_torchs_and_leaves_the_rest_to_adam():
+    ours = [torch.nn.Parameter(torch.randn(shape)) for shape in ((32, 16, 2, 2), (48, 20), (3, 40))]
+    theirs = [torch.nn.Parameter(parameter.detach().flatten(1).clone()) for parameter in ours]
+    before = [parameter.detach().clone() for parameter in theirs]
+    optimizers = [
+        Muon(ours, 0.1, lr=0.01),
+        torch.optim.Muon(theirs[:2], 0.01, 0.1, 0.9, ns_steps=4, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.Adam(theirs[2:], 0.01),
+    ]
+    for _ in range(3):
+        for mine, other in zip(ours, theirs, strict=True):
+            mine.grad = torch.randn_like(mine)
+            other.grad = mine.grad.flatten(1).clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    for mine, other, start in zip(ours, theirs, before, strict=True):
+        assert (mine.flatten(1) - other).norm() < 0.03 * (other - start).norm()

@@ -51,7 +51,7 @@ def test_seeds_are_averaged_with_divisor_n_and_copies_count_once():
     row = records(*results)["msp"]
     assert (row["prediction_error"], row["prediction_error_std"], row["seeds"]) == (5, 1, [1, 2])
     line = next(line for line in render(tables(results)).splitlines() if line.startswith("msp"))
-    assert " ".join(line.split()) == "msp 5.00 ± 1.00 10.00 ± 2.00 – 2 1.50 M 2.0 min"
+    assert " ".join(line.split()) == "msp 5.00 ± 1.00 10.00 ± 2.00 – 2 1.50 M 2.0 min 320"
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from seqsym.baselines.method import Method, Task
 from seqsym.baselines.networks import Encoder, Network, networks
-from seqsym.baselines.sequence_net import SequenceNet
+from seqsym.baselines.networks.sequence_net import SequenceNet
 
 
 def contrastive_loss(views: Tensor, temperature: float) -> Tensor:
@@ -32,9 +32,10 @@ class SimCLR(Method):
         hidden: PositiveInt = 512,
         projection: PositiveInt = 512,
         temperature: PositiveFloat = 0.01,
+        centring: bool | None = None,
     ) -> None:
         super().__init__(task)
-        nets = networks(network, task)
+        nets = networks(network, task, centring)
         self.temperature = temperature
         self.convs = nets.features(task.channels)
         self.head = nn.Sequential(
@@ -59,10 +60,11 @@ class CPC(Method):
         a: PositiveInt = 512,
         m: PositiveInt = 1,
         temperature: PositiveFloat = 0.01,
+        centring: bool | None = None,
     ) -> None:
         super().__init__(task)
         self.a, self.m, self.temperature = a, m, temperature
-        self.encoder = Encoder(networks(network, task), task.channels, a * m)
+        self.encoder = Encoder(networks(network, task, centring), task.channels, a * m)
         self.sequence_net = SequenceNet(task.context, a)
 
     @staticmethod

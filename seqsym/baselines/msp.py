@@ -27,6 +27,12 @@ def least_squares(series: Tensor) -> Tensor:
     return solution.mT.to(torch.promote_types(series.dtype, torch.float32))
 
 
+def block_diagonal(blocks: Tensor) -> Tensor:
+    """B × groups × n × n blocks as B matrices."""
+    spread = torch.diag_embed(blocks.movedim(1, -1), dim1=1, dim2=3)  # B, group, row, group, column
+    return spread.flatten(3).flatten(1, 2)
+
+
 class MSP(MatrixPredictor):
     """Meta-sequential prediction: the transition is solved for, by least squares.
 
@@ -55,11 +61,8 @@ class BlockMSP(MSP):
         self.groups = groups
 
     def fit(self, latents: Tensor) -> Tensor:
-        blocks = least_squares(latents.unflatten(-2, (self.groups, -1)).transpose(1, 2))
-        spread = torch.diag_embed(
-            blocks.movedim(1, -1), dim1=1, dim2=3
-        )  # B, group, row, group, col
-        return spread.reshape(-1, self.a, self.a)
+        rows = latents.unflatten(-2, (self.groups, -1)).transpose(1, 2)
+        return block_diagonal(least_squares(rows))
 
 
 class ReconstructionMSP(MSP):

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from seqsym.baselines.method import Task
 from seqsym.baselines.networks import Encoder
+from seqsym.baselines.networks.sequence_net import SequenceNet
 from seqsym.baselines.predictor import MatrixPredictor, Predictor
-from seqsym.baselines.sequence_net import SequenceNet
 
 
 class NeuralM(MatrixPredictor):

@@ -17,6 +17,7 @@ from seqsym.baselines.contrastive import CPC, SimCLR
 from seqsym.baselines.method import Task, declarations
 from seqsym.baselines.msp import MSP, BlockMSP, ReconstructionMSP, SecondOrderMSP
 from seqsym.baselines.neural import NeuralM, NeuralTransition
+from seqsym.baselines.nft import NFT
 from seqsym.errors import SeqsymError, unknown
 from seqsym.settings import Settings, Table, validate
 
@@ -29,6 +30,7 @@ BUILT_IN: dict[str, type[nn.Module]] = {
     "neural-transition": NeuralTransition,
     "simclr": SimCLR,
     "cpc": CPC,
+    "nft": NFT,
 }
 ENTRY_POINTS = "seqsym.methods"
 _NO_VALUE = (None, math.inf, -math.inf)

@@ -74,6 +74,8 @@ class Setup(Record):
     tier: Tier
     seed: int
     origin: Origin = "bench"
+    preset: str | None = None
+    dev: bool = False
     data: DataConfig
     task: Task
     options: dict[str, Any]
@@ -95,7 +97,8 @@ class Setup(Record):
     def folder_name(self) -> str:
         data, settings = self.data.core().identity(), self.settings()
         identity = json_hash([self.protocol_version, data, self.method, self.tier, settings])
-        name = f"{self.dataset}_{self.method}_{self.tier}_{identity[:10]}_seed{self.seed}"
+        tier = f"{self.tier}-dev" if self.dev else self.tier
+        name = f"{self.dataset}_{self.method}_{tier}_{identity[:10]}_seed{self.seed}"
         return re.sub(r"[^\w.+-]", "-", name)
 
 

@@ -64,9 +64,20 @@ def hardware(device: torch.device) -> str:
     return f"{name}, {threads} thread{'s' * (threads > 1)}"
 
 
+def fast_at_bfloat16(device: torch.device) -> bool:
+    if device.type != "cpu":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    # The first says that the CPU has the instructions, and the second that torch may use them.
+    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
 def precision(training: Training, device: torch.device) -> str:
     """What training really computes in."""
-    return "float32" if (training.precision, device.type) == ("tf32", "cpu") else training.precision
+    if training.precision not in ("auto", "tf32"):
+        return training.precision
+    if device.type == "cuda":
+        return "tf32"
+    return "bfloat16" if training.precision == "auto" and fast_at_bfloat16(device) else "float32"
 
 
 def versions() -> dict[str, str]:

@@ -20,18 +20,20 @@ def record(
         **setup.model_dump(
             include={"protocol_version", "dataset", "method", "tier", "seed", "origin", "declares"}
         ),
+        preset=setup.preset,
+        dev=setup.dev,
         **dict(cost),
         status="finished" if scores else "diverged",
         standard=not departures,
         reasons=departures,
         metrics=scores.metrics if scores else {},
         maps=scores.maps if scores else {},
-        baselines=data.baselines,
+        baselines={} if setup.dev else data.baselines,
         data=DataSummary(
             identity=setup.data.identity(),
             standard=not about_data,
             sources=setup.data.sources,
-            fingerprints=data.fingerprints,
+            fingerprints={} if setup.dev else data.fingerprints,
         ),
         settings=setup.settings(),
         source_sha256=setup.code.sha256 if setup.code else None,

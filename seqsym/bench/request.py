@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
-from seqsym.baselines.presets import Tier
+from seqsym.baselines.presets import Preset, Tier
 from seqsym.bench.data import RunData
 from seqsym.bench.paper import METHODS_BY_DATASET
 from seqsym.console import notice
@@ -37,6 +37,9 @@ class Request:
     locations: Locations = field(default_factory=Locations)
     data: Path | None = None
     out: Path = Path("runs")
+    preset: Preset | None = None
+    dev: bool = False
+    """Whether to score `val` alone."""
 
     @property
     def whole_paper(self) -> bool:

@@ -51,6 +51,8 @@ class Result(Cost, _Heading):
     FILE = "result.json"
 
     origin: Literal["bench", "imported", "external"] = "bench"
+    preset: str | None = None
+    dev: bool = False
     declares: list[str] = []
     settings: dict[str, Any]
     source_sha256: str | None = None
@@ -78,6 +80,11 @@ class Result(Cost, _Heading):
     @property
     def title(self) -> str:
         return f"{self.method} on {self.dataset}, seed {self.seed}"
+
+    @property
+    def network(self) -> str:
+        name = str(self.settings.get("network", ""))
+        return f"{name}, centred" if self.settings.get("centring") else name
 
     def cost(self) -> Cost:
         return Cost(**self.model_dump(include=set(Cost.model_fields)))

@@ -14,11 +14,12 @@ from seqsym.bench.config import Config
 from seqsym.bench.data import RunData
 from seqsym.bench.record import record
 from seqsym.bench.result import Cost, Result
-from seqsym.bench.standard import training_departures
+from seqsym.bench.standard import data_departures, training_departures
 from seqsym.bench.train import LOG, Diverged, train
 from seqsym.console import duration, notice
 from seqsym.errors import SeqsymError
 from seqsym.files import exclusive, file_hash, json_hash
+from seqsym.generators.sequences import Sequences
 from seqsym.scores.contract import SEQUENCES, check_calls, check_training
 from seqsym.scores.subject import Subject, seeded
 from seqsym.scores.suite import score
@@ -94,7 +95,7 @@ class Run:
                     )
                 cost = before
             notice(f"{self.title}: scoring.")
-            scores = score(subject, self.data.split)
+            scores = score(subject, self._split)
             self.config.write(self.folder)
             shutil.rmtree(self.folder / FIGURES, ignore_errors=True)
             reasons = ["scored with other code than it was trained with"] if edited else []
@@ -109,6 +110,16 @@ class Run:
                 "sources. Say where those are with --source or --backgrounds."
             )
 
+    def _split(self, name: str) -> Sequences | None:
+        return None if self.config.dev and name != "val" else self.data.split(name)
+
+    def departures(self) -> list[str]:
+        """Why it will not be standard."""
+        training = self.config.training
+        cost = Cost(training_sequences=training.steps * training.batch_size)
+        about_data = data_departures(self.config, self.data)
+        return about_data + training_departures(self.config, self.data, cost)
+
     def _build(self, device: torch.device) -> nn.Module:
         return self.method.build(self.config.task, self.config.options).to(device)
 
@@ -120,7 +131,7 @@ class Run:
 
     def _train_and_score(self, model: nn.Module, device: torch.device) -> Result:
         notice(f"{self.title}: {self.config.training.steps:,} steps, into {self.folder}")
-        if reasons := training_departures(self.config, self.data, self._cost(model)):
+        if reasons := self.departures():
             notice(f"It will not be standard: {'; '.join(reasons)}.")
         try:
             state = train(model, self.config, self.data, self.folder, device)
@@ -130,7 +141,7 @@ class Run:
         else:
             save_weights(model, self.folder)
             notice(f"Trained in {duration(state.seconds)}. Scoring.")
-            scores = score(Subject(model, self.config.task.context, device), self.data.split)
+            scores = score(Subject(model, self.config.task.context, device), self._split)
         cost = self._cost(model)
         cost.training_seconds, cost.hardware = state.seconds, machine.hardware(device)
         cost.precision = machine.precision(self.config.training, device)

@@ -20,6 +20,8 @@ PAPER_SEEDS = (1, 2, 3)
 def data_departures(setup: Setup, data: RunData) -> list[str]:
     """Why the sequences that a run is scored on are not its tier's."""
     recipe, standard = data.recipe, built_in().get(data.recipe.name)
+    if setup.dev:
+        return ["scored on val alone, with --dev"]
     if standard is None:
         return ["the recipe is not a built-in one"]
     usual = standard.definition()
@@ -38,11 +40,13 @@ def data_departures(setup: Setup, data: RunData) -> list[str]:
     )
 
 
+def budget(recipe: Recipe, tier: Tier, method: str) -> int:
+    """The most sequences that a standard run may train on."""
+    return getattr(recipe, tier).steps * BATCH * (2 if method in DOUBLE_BUDGET else 1)
+
+
 def budget_departures(standard: Recipe, tier: Tier, method: str, cost: Cost) -> list[str]:
-    steps = getattr(standard, tier).steps
-    allowed = steps * BATCH * (2 if method in DOUBLE_BUDGET else 1)
-    if cost.steps not in (None, steps):
-        return [f"{cost.steps:,} steps in place of {steps:,}"]
+    allowed = budget(standard, tier, method)
     if cost.training_sequences is None:
         return ["its training budget is not declared"]
     if cost.training_sequences > allowed:

@@ -9,7 +9,10 @@ import torch
 from torch import Tensor
 
 from seqsym.baselines.method import can
+from seqsym.baselines.muon import Muon
+from seqsym.baselines.networks.layers import MixedPrecision
 from seqsym.baselines.presets import Training
+from seqsym.bench.machine import fast_at_bfloat16, precision
 from seqsym.console import notice
 from seqsym.scores.subject import tf32
 
@@ -22,12 +25,10 @@ class Stepper:
         self.device = next(model.parameters()).device
         if channels_last:
             model.to(memory_format=torch.channels_last)
-        if can(model, "optimizer"):
-            self.optimizer = model.optimizer(training.lr)
-        else:
-            fused = not any(parameter.is_complex() for parameter in model.parameters())
-            betas = (0.9, training.beta2)
-            self.optimizer = torch.optim.Adam(model.parameters(), training.lr, betas, fused=fused)
+        for module in model.modules():
+            if isinstance(module, MixedPrecision):
+                module.use_bfloat16 = precision(training, self.device) == "bfloat16"
+        self.optimizer = _optimizer(model, training, self.device)
         self.peaks = [group["lr"] for group in self.optimizer.param_groups]
 
         on_gpu = self.device.type == "cuda"
@@ -77,6 +78,19 @@ class Stepper:
             cause = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
             notice(f"Compiling failed, so training goes on eagerly. {cause}")
             self.compiled = None
+
+
+def _optimizer(model: Any, training: Training, device: torch.device) -> torch.optim.Optimizer:
+    if can(model, "optimizer"):
+        return model.optimizer(training.lr)
+    parameters = list(model.parameters())
+    fused = not any(parameter.is_complex() for parameter in parameters)
+    adam: dict[str, Any] = {"lr": training.lr, "betas": (0.9, training.beta2), "fused": fused}
+    if training.optimizer == "adam":
+        return torch.optim.AdamW(parameters, weight_decay=training.weight_decay, **adam)
+    reduced = training.precision != "float32" and fast_at_bfloat16(device)
+    dtype = torch.bfloat16 if reduced else torch.float32
+    return Muon(parameters, training.weight_decay, dtype, **adam)
 
 
 @contextmanager

@@ -39,6 +39,18 @@ if TYPE_CHECKING:
     metavar="1,2,3",
     help="[default: 1 if quick, 1,2,3 if paper]",
 )
+@click.option(
+    "--preset",
+    type=click.Choice(["paper", "compact", "small"]),
+    help="The network and its training.  [default: compact if quick, paper if paper]",
+)
+@click.option(
+    "--sequences",
+    type=click.IntRange(1),
+    metavar="N",
+    help="How many to train on; it sets the steps.  [default: the tier's budget]",
+)
+@click.option("--dev", is_flag=True, help="For tuning: score val alone, with no probes or figures.")
 @click.option("--steps", type=click.IntRange(1), metavar="N", help="[default: the tier's]")
 @options.assignments("Change the preset or the recipe. KEY=A,B,C makes a run for each value.")
 @click.option("--data", type=options.EXISTING_FOLDER, help="Train on these shards.")
@@ -51,7 +63,9 @@ if TYPE_CHECKING:
     metavar="cpu|cuda[:N][,…]",
     help="Each does one run at a time.  [default: every GPU, or the CPU]",
 )
-@click.option("--dry-run", is_flag=True, help="List the runs and their cost, and do none.")
+@click.option(
+    "--dry-run", is_flag=True, help="List the runs, their cost and whether they are standard."
+)
 @click.option("--force", is_flag=True, help="Repeat runs that are done or begun.")
 @click.option(
     "--out", type=options.FOLDER, default="runs", show_default=True, help="Where runs go."
@@ -63,6 +77,9 @@ def bench(
     digits: str | None,
     tier: Literal["quick", "paper"] | None,
     seeds: tuple[int, ...],
+    preset: Literal["paper", "compact", "small"] | None,
+    sequences: int | None,
+    dev: bool,
     steps: int | None,
     assignments: tuple[str, ...],
     data: Path | None,
@@ -91,9 +108,10 @@ def bench(
         raise SeqsymError("--slurm needs --tier, since a login node has no GPU to choose it by.")
     chosen = choose_devices(["cpu"] if cluster else devices)
     tier = choose_tier(tier, chosen[0])
-    flags = {key: [v] for key, v in (("digits", digits), ("steps", steps)) if v is not None}
+    given = {"digits": digits, "steps": steps, "sequences": sequences}
+    flags = {key: [value] for key, value in given.items() if value is not None}
     settings, locations = parse_sweep(assignments) | flags, Locations(source, backgrounds)
-    request = Request(methods, tier, datasets, seeds, settings, locations, data, out)
+    request = Request(methods, tier, datasets, seeds, settings, locations, data, out, preset, dev)
     if dry_run:
         click.echo("\n".join(describe(request)))
         return

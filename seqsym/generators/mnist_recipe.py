@@ -42,6 +42,10 @@ class MnistRecipe(Recipe):
     translation: Translation = Translation()
     acceleration: Acceleration = Acceleration()
 
+    @property
+    def suits_centring(self) -> bool:
+        return self.translation.range != STILL and not self.backgrounds
+
     @model_validator(mode="before")
     @classmethod
     def _switch_off(cls, values: dict[str, Any]) -> dict[str, Any]:

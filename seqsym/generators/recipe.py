@@ -120,6 +120,11 @@ class Recipe(Settings):
             raise ValueError(f"lengths must be over the {self.context} context frames")
         return self
 
+    @property
+    def suits_centring(self) -> bool:
+        """Whether one object moves across a black frame, so that its centre of mass follows it."""
+        return False
+
     def length(self, split: Split) -> int:
         if split.length_like is None:
             return self.context + self.predicted

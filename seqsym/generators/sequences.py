@@ -71,7 +71,7 @@ def _columns(rows: Sequence[Any]) -> Any:
 
 def as_floats(frames: Tensor) -> Tensor:
     """uint8 … × H × W × C frames as methods take them: floats in 0…1, … × C × H × W."""
-    return frames.movedim(-1, -3).float().div_(255).contiguous()
+    return frames.movedim(-1, -3).contiguous().float().div_(255)
 
 
 def index_array(indices: Indices) -> Integers:

@@ -19,17 +19,26 @@ def dry_run(request: Request) -> Iterator[str]:
             run.method, config.dataset, config.seed, config.task, config.options, config.training
         )
         begun = (run.folder / CHECKPOINT).exists()
-        rows.append(("done" if run.finished else "begun" if begun else "to do", work, run.folder))
+        reasons = run.departures()
+        verdict = f"not standard ({'; '.join(reasons)})" if reasons else "standard"
+        rows.append(
+            (
+                "done" if run.finished else "begun" if begun else "to do",
+                work,
+                f"{verdict}  {run.folder}",
+            )
+        )
     lines = [*rows, *(("no source", work, "") for work in planned.blocked)]
 
     titles = [f"{work.method.name} on {work.dataset}, seed {work.seed}" for _, work, _ in lines]
     for title, (state, work, folder) in zip(titles, lines, strict=True):
-        cost = f"{work.training.steps:>7,} steps  {_amount(training_flops(work)):>12}"
+        steps, flops = work.training.steps, _amount(training_flops(work))
+        cost = f"{steps:>7,} steps  {steps * work.training.batch_size:>9,} sequences  {flops:>12}"
         yield f"{state:<9}  {title:<{max(map(len, titles))}}  {cost}  {folder}".rstrip()
 
     left = [work for state, work, _ in lines if state != "done"]
-    flops = [training_flops(work) for work in left]
-    total = ("over " if None in flops else "") + _amount(sum(filter(None, flops)))
+    costs = [training_flops(work) for work in left]
+    total = ("over " if None in costs else "") + _amount(sum(filter(None, costs)))
     steps = sum(work.training.steps for work in left)
     yield f"\n{len(lines) - len(left)} of {len(lines)} done. Left: {steps:,} steps, {total}."
     if planned.missing:

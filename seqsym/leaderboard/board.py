@@ -109,7 +109,7 @@ def _board(
     ranked += sorted(theirs, key=_order) if other_photos else []
     ranked += [Standing(row, "No training") for row in baselines]
 
-    notes = []
+    notes = tables.centring_notes(s.row for s in standings) if paper else []
     if other_photos and paper:
         notes.append("The published rows used other backgrounds, so they have no rank.")
     if recipe.family == "3dshapes":

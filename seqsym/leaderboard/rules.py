@@ -23,8 +23,16 @@ def objections(entry: Entry) -> Iterator[str]:
     if len(methods) > 1:
         yield f"an entry is one method, and these runs are of {', '.join(methods)}"
     reserved = entry.name.lower()
-    if reserved in UNTRAINED or (reserved in BUILT_IN and methods != [reserved]):
+    owner = reserved.removesuffix("-compact")
+    if reserved in UNTRAINED or (owner in BUILT_IN and methods != [owner]):
         yield f"the name {entry.name} is taken by a built-in method"
+    # Runs from before there were presets record none, and stay as they were named.
+    others = {run.preset for run in entry.runs if run.tier == "paper"} - {None, "paper"}
+    if reserved in BUILT_IN and others:
+        yield (
+            f"on a paper-tier board the name {entry.name} is kept for the paper's preset, "
+            f"so name this entry {reserved}-{min(map(str, others))}"
+        )
     for runs in entry.rows():
         yield from (f"{runs[0].dataset}, {runs[0].tier} tier: {why}" for why in _about_row(runs))
         for run in runs:

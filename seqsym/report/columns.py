@@ -1,7 +1,7 @@
 """Which scores the tables show, and how they are grouped and worded."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from seqsym.scores.suite import Metrics
@@ -52,6 +52,13 @@ ERRORS = Panel(
     "Errors are squared and summed over a frame, one step ahead on the test split. "
     "Equivariance uses the partner's transition, and the unrelated control a stranger's.",
     (PREDICTION, EQUIVARIANCE, UNRELATED),
+)
+
+VAL_ERRORS = Panel(
+    "errors",
+    "",
+    ERRORS.note.replace("test", "val"),
+    [replace(column, path=("val", *column.path[1:])) for column in ERRORS.columns],
 )
 
 _MOTION, _CLASS = ("probe-test", "transition_probe"), ("probe-test", "class_probe")

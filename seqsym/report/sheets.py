@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from seqsym.bench.result import Result
 from seqsym.console import duration
-from seqsym.report.columns import ERRORS, Column, dig
+from seqsym.report.columns import Column, dig
 from seqsym.report.tables import Row, Table
 
 DASH = "–"
-COSTS = ("seeds", "parameters", "training")
+COSTS = ("seeds", "parameters", "training", "sequences", "network")
 TOPICS = ("errors", "horizons", "probes", "structure", "laws")
 
 
@@ -39,7 +39,9 @@ def sheets(table: Table, topics: Collection[str] = TOPICS) -> Iterator[Sheet]:
     for panel in table.panels:
         columns = [column for column in panel.columns if column.shown]
         rows = [row for row in table.rows if any(c.key in row.values for c in columns)]
-        if panel.topic not in topics or not (panel is ERRORS or any(r.results for r in rows)):
+        if panel.topic not in topics or not (
+            panel.topic == "errors" or any(r.results for r in rows)
+        ):
             continue
         rows = [row for row in table.rows if row.results or row in rows] if first else rows
         sections = [
@@ -74,11 +76,16 @@ def count(parameters: int) -> str:
 
 
 def costs(row: Row) -> list[Cell]:
+    first = next(iter(row.results), None)
     diverged = sum(result.status == "diverged" for result in row.results)
     return [
         Cell(f"{len(row.seeds) or ''}" + f" ({diverged} diverged)" * bool(diverged)),
         Cell("" if row.parameters is None else count(row.parameters)),
         Cell("" if row.training_seconds is None else duration(row.training_seconds)),
+        Cell(
+            "" if not first or first.training_sequences is None else f"{first.training_sequences:,}"
+        ),
+        Cell(first.network if first else ""),
     ]
 
 

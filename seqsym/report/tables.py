@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 from seqsym.bench.result import Result
 from seqsym.bench.standard import DOUBLE_BUDGET
 from seqsym.files import json_hash
-from seqsym.report.columns import Column, Panel, panels
+from seqsym.report.columns import VAL_ERRORS, Column, Panel, panels
 from seqsym.report.published import CITATION, Value, published
 from seqsym.scores.suite import Metrics
 
@@ -82,7 +82,7 @@ def tables(results: Iterable[Result]) -> list[Table]:
 
 def _table(results: list[Result]) -> Table:
     first = results[0]
-    layout = panels([result.metrics for result in results])
+    layout = [VAL_ERRORS] if first.dev else panels([result.metrics for result in results])
     columns = [column for panel in layout for column in panel.columns]
     runs = list(run_rows(results, columns))
     mark_best(runs, columns)
@@ -108,6 +108,7 @@ def _table(results: list[Result]) -> Table:
         if row.results[0].declares
     ]
     if paper:
+        notes += centring_notes(runs)
         other = (
             "backgrounds and test draws" if "backgrounds" in first.data.sources else "test draws"
         )
@@ -116,6 +117,16 @@ def _table(results: list[Result]) -> Table:
         notes.append("The published figures compare only with the paper tier on standard data.")
     rows = [*runs, *baseline_rows(first, columns), *paper]
     return Table(first.dataset, first.tier, first.reasons, layout, rows, notes)
+
+
+def centring_notes(rows: Iterable[Row]) -> list[str]:
+    """What must be said wherever these rows stand beside the paper's."""
+    if not any(run.settings.get("centring") for row in rows for run in row.results):
+        return []
+    return [
+        "A centred network shifts each frame's centre of mass to the middle. That is a prior about "
+        "translation which the paper's network lacks, so its rows are not reproductions."
+    ]
 
 
 def run_rows(results: list[Result], columns: Sequence[Column]) -> Iterator[Row]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqsym.baselines.resnet import DownBlock, UpBlock
+from seqsym.baselines.networks.resnet import DownBlock, UpBlock
 
 
 def _standardised_conv(x: Tensor, conv: nn.Conv2d) -> Tensor:

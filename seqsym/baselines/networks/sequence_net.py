@@ -5,7 +5,7 @@ import math
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqsym.baselines.resnet import standardised
+from seqsym.baselines.networks.resnet import standardised
 
 HIDDEN = 128
 

@@ -3,42 +3,46 @@
 from typing import Literal
 
 from pydantic import PositiveInt
-from torch import Tensor, nn
+from torch import Tensor
 
 from seqsym.baselines.method import Method, Task
-from seqsym.baselines.resnet import ResNets
-from seqsym.baselines.small import SmallNets
+from seqsym.baselines.networks.compact import CompactNets
+from seqsym.baselines.networks.layers import Encoder
+from seqsym.baselines.networks.resnet import ResNets
+from seqsym.baselines.networks.small import SmallNets
+from seqsym.errors import SeqsymError
 
-Network = Literal["resnet", "small"]
+__all__ = ["Autoencoder", "Encoder", "Network", "networks"]
+
+Network = Literal["resnet", "small", "compact"]
 
 
-def networks(network: Network, task: Task) -> ResNets | SmallNets:
+def networks(
+    network: Network, task: Task, centring: bool | None = None
+) -> ResNets | SmallNets | CompactNets:
+    if network == "compact":
+        return CompactNets(task, bool(centring))
+    if centring:
+        raise SeqsymError(f"The network {network} has no centring. Omit that setting.")
     if network == "small":
         return SmallNets(task.size)
     return ResNets(task.size, task.width, task.blocks)
-
-
-class Encoder(nn.Module):
-    """… × C × H × W frames to … × `outputs` numbers."""
-
-    def __init__(self, nets: ResNets | SmallNets, channels: int, outputs: int) -> None:
-        super().__init__()
-        self.features, self.head = nets.features(channels), nets.head(outputs)
-
-    def forward(self, frames: Tensor) -> Tensor:
-        vectors = self.head(self.features(frames.reshape(-1, *frames.shape[-3:])))
-        return vectors.unflatten(0, frames.shape[:-3])
 
 
 class Autoencoder(Method):
     """A method that sees each frame as a matrix H of a × m numbers."""
 
     def __init__(
-        self, task: Task, network: Network = "resnet", a: PositiveInt = 16, m: PositiveInt = 256
+        self,
+        task: Task,
+        network: Network = "resnet",
+        a: PositiveInt = 16,
+        m: PositiveInt = 256,
+        centring: bool | None = None,
     ) -> None:
         super().__init__(task)
         self.a, self.m = a, m
-        self.nets = networks(network, task)
+        self.nets = networks(network, task, centring)
         self.encoder = Encoder(self.nets, task.channels, a * m)
         self.decoder = self.nets.decoder(a * m, task.channels)
 

@@ -106,7 +106,7 @@ class Repeat(nn.Module):
 
 
 class ResNets:
-    """Builds the networks of the paper tier."""
+    """The paper's residual networks."""
 
     def __init__(self, size: int, width: float, blocks: int) -> None:
         self.widths = [int(32 * width) << level for level in range(blocks + 1)]

@@ -1,4 +1,4 @@
-"""The quick tier's networks: plain strided convs.
+"""The `small` preset's networks: plain strided convs.
 
 They are no narrower copy of the paper's, because those stop working when narrow: a group norm with
 one channel a group turns the decoder's repeated input into nothing.
@@ -18,13 +18,19 @@ def _activation(channels: int) -> list[nn.Module]:
     return [nn.GroupNorm(GROUPS, channels), nn.ReLU(inplace=True)]
 
 
+def conv_widths(size: int) -> tuple[list[int], int]:
+    """The channels of convs that each halve a frame, and the side of the grid that is left."""
+    widths, grid = [16, 32, 64], size // 8
+    while grid > 6 and grid % 2 == 0:
+        widths, grid = [8, *widths], grid // 2
+    return widths, grid
+
+
 class SmallNets:
-    """Builds the networks of the quick tier."""
+    """Three strided convs, and their mirror."""
 
     def __init__(self, size: int) -> None:
-        self.widths, self.grid = [16, 32, 64], size // 8
-        while self.grid > 6 and self.grid % 2 == 0:
-            self.widths, self.grid = [8, *self.widths], self.grid // 2
+        self.widths, self.grid = conv_widths(size)
         self.feature_count = self.widths[-1] * self.grid**2
 
     def features(self, channels: int) -> nn.Sequential:
