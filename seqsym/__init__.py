@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from seqsym.api import evaluate, run
     from seqsym.baselines.method import Method, Task
     from seqsym.bench.folder import load
+    from seqsym.leaderboard.weights import pretrained
     from seqsym.scores.diagonalize import block_diagonalize
     from seqsym.shards.dataset import dataset
 
@@ -21,6 +22,7 @@ __all__ = [
     "dataset",
     "evaluate",
     "load",
+    "pretrained",
     "run",
 ]
 
@@ -32,6 +34,7 @@ _HOMES = {
     "dataset": "shards.dataset",
     "evaluate": "api",
     "load": "bench.folder",
+    "pretrained": "leaderboard.weights",
     "run": "api",
 }
 

@@ -230,10 +230,11 @@ def fetch(sources: tuple[str, ...]) -> None:
 
 @click.command("list")
 def list_() -> None:
-    """Show the datasets, methods and tiers, and which sources are at hand."""
-    from seqsym.baselines.presets import TIERS
+    """Show the datasets, methods, tiers and pretrained models, and which sources are at hand."""
+    from seqsym.baselines.presets import PRESET_NAMES, TIERS
     from seqsym.baselines.registry import BUILT_IN, registered
     from seqsym.generators.catalog import built_in
+    from seqsym.leaderboard.weights import shipped
     from seqsym.sources.catalog import at_hand
     from seqsym.sources.download import cache_dir
 
@@ -247,6 +248,11 @@ def list_() -> None:
         "Datasets": {name: recipe.description for name, recipe in built_in().items()},
         "Methods": methods,
         "Tiers": TIERS,
+        "Presets": PRESET_NAMES,
+        "Pretrained models, for seqsym.pretrained": {
+            name: f"On {run.dataset}, {run.tier} tier, seed {run.seed}"
+            for name, run, _ in shipped()
+        },
         f"Sources (the cache is {cache_dir()})": {"sample": "at hand: embedded", **sources},
     }.items():
         click.echo(heading)

@@ -85,7 +85,7 @@ def build(folder: Path | None, out: Path) -> None:
 
 @leaderboard.command()
 @click.argument("name")
-@click.argument("weights", nargs=-1, required=True, type=click.Path(True, path_type=Path))
+@click.argument("weights", nargs=-1, type=click.Path(True, path_type=Path))
 @click.option("--method", metavar="FILE.py:Class", help="Run this code of the submitter's.")
 @click.option("--data", type=options.EXISTING_FOLDER, help="Shards to score on, for shapenet.")
 @options.source
@@ -104,7 +104,8 @@ def verify(
 ) -> None:
     """Score an entry's weights again, and mark the runs that agree.
 
-    WEIGHTS are files, or folders to look in; each run's file is found by its hash.
+    WEIGHTS are files, or folders to look in; each run's file is found by its hash. Without them,
+    the weights that ship with the leaderboard are scored.
     """
     from seqsym.bench.machine import choose_device
     from seqsym.generators.data import Locations

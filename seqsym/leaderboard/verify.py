@@ -11,17 +11,17 @@ from seqsym.baselines.adapter import OnArrays
 from seqsym.baselines.code import explained, load_class
 from seqsym.baselines.registry import BUILT_IN, find_method
 from seqsym.bench import machine
-from seqsym.bench.checkpoint import load_weights
 from seqsym.bench.data import RunData
 from seqsym.bench.request import Request
 from seqsym.console import notice
 from seqsym.errors import SeqsymError, unknown
-from seqsym.files import file_hash, write_whole
+from seqsym.files import write_whole
 from seqsym.generators.data import Locations
 from seqsym.leaderboard.entry import Entry, SubmittedRun
 from seqsym.leaderboard.verified import Check, read_verified, verified_path
+from seqsym.leaderboard.weights import WEIGHTS, by_hash, model_of
 from seqsym.report.columns import panels
-from seqsym.scores.subject import Subject, seeded
+from seqsym.scores.subject import Subject
 from seqsym.scores.suite import Metrics, score
 
 TOLERANCE = {"errors": (0.01, 0.005), "horizons": (0.01, 0.005), "probes": (0.0, 0.02)}
@@ -39,9 +39,8 @@ def verify(
     device: torch.device,
 ) -> Iterator[tuple[bool, str]]:
     """A finding for each run whose weights are in or below `weights`. Agreement is recorded."""
-    files = [f for path in weights for f in (path, *sorted(path.rglob("*"))) if f.is_file()]
-    by_hash = {file_hash(file): file for file in files}
-    runs = [run for run in entry.runs if run.weights_sha256 in by_hash]
+    files = by_hash(weights or [folder / WEIGHTS / entry.name])
+    runs = [run for run in entry.runs if run.weights_sha256 in files]
     if not runs:
         source = f" They are said to be at {entry.weights}" if entry.weights else ""
         raise SeqsymError(f"No file there has the hash of any of {entry.name}'s weights.{source}")
@@ -55,7 +54,7 @@ def verify(
         (data,) = Request([], run.tier, [run.dataset], (), size, locations, shards).each_dataset()
         if data.config.sources != run.data.sources:
             raise SeqsymError(f"The sources here are not those of {run.title}. Give --source.")
-        subject = _subject(run, by_hash[str(run.weights_sha256)], method, data, device)
+        subject = _subject(run, files[str(run.weights_sha256)], method, data, device)
         notice(f"{run.title}: the weights have their hash. Scoring.")
         gaps = list(_disagreements(run.metrics, score(subject, data.split).metrics))
         for name, ours in data.baselines.items():
@@ -95,10 +94,7 @@ def _subject(
     spec = find_method(method or run.method)
     if (spec.code.sha256 if spec.code else None) != run.source_sha256:
         raise SeqsymError(f"{method} does not have the hash of the code that {run.title} records.")
-    options = {key: v for key, v in run.settings.items() if key in spec.options.model_fields}
-    with seeded(0):
-        model = spec.build(data.task, options)
-    load_weights(model, weights.parent, weights.name)
+    model = model_of(run, spec, data.task, weights)
     return Subject(model.to(device), data.task.context, device)
 
 
