@@ -24,10 +24,10 @@ from webdataset import TarWriter
 from seqsym.bench.machine import hardware
 from seqsym.generators.catalog import load_data, load_recipe
 from seqsym.generators.data import Locations
+from seqsym.generators.mnist.backgrounds import load_backgrounds
+from seqsym.generators.mnist.digits import load_digits
 from seqsym.shards.job import plan
 from seqsym.shards.write import write_dataset
-from seqsym.sources.backgrounds import load_backgrounds
-from seqsym.sources.mnist import load_digits
 
 ROUNDS = 3
 

@@ -16,7 +16,7 @@ import seqsym
 from seqsym.baselines.registry import BUILT_IN
 from seqsym.bench.machine import choose_device, commit, hardware, versions
 from seqsym.bench.step import Stepper, kernels
-from seqsym.files import write_whole
+from seqsym.files import write_file
 from seqsym.generators.catalog import built_in
 
 STEPS = 5
@@ -45,7 +45,7 @@ def measure(device: torch.device, out: Path, **settings: Any) -> bool:
     def note(key: str, value: Any) -> None:
         found[key] = value
         print(f"{key}: {json.dumps(value)}", flush=True)
-        write_whole(out, json.dumps(found, indent=2) + "\n")
+        write_file(out, json.dumps(found, indent=2) + "\n")
 
     sampled = [name for name, recipe in built_in().items() if recipe.HAS_SAMPLE]
     note("frames equal the CPU's", {name: frames_equal(name, device) for name in sampled})

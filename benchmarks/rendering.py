@@ -19,15 +19,15 @@ from typing import Any
 
 import numpy as np
 
-WORKER = Path(__file__).resolve().parents[1] / "seqsym" / "generators" / "kubric"
+WORKER = Path(__file__).resolve().parents[1] / "seqsym" / "generators" / "shapenet"
 
 
 def main(meshes: str, frames: str = "10") -> None:
     import seqsym
     from seqsym.generators.catalog import load_recipe
-    from seqsym.sources.kubric import kubric_python
-    from seqsym.sources.mesh_files import mesh_file
-    from seqsym.sources.meshes import load_meshes
+    from seqsym.generators.shapenet.kubric import kubric_python
+    from seqsym.generators.shapenet.mesh_layouts import mesh_file
+    from seqsym.generators.shapenet.meshes import load_meshes
 
     models = sorted(model for part in load_meshes(meshes).parts.values() for model in part)
     drawn: Any = seqsym.dataset("shapenet", source="sample", length=int(frames))
@@ -47,9 +47,8 @@ def in_kubric(films: list[Any], size: int, samples: int, device: str) -> None:
     from worker.start import start_blender
 
     start_blender(threads=1)
-    from worker.bridge import Renderer
-    from worker.economy import EconomyRenderer
-    from worker.studio import Studio
+    from worker.studio import Renderer, Studio
+    from worker.supersampling import SupersamplingRenderer
 
     def film(renderer: Any, file: str, poses: list[Any]) -> tuple[Any, float]:
         with tempfile.TemporaryDirectory(dir=temporary) as scratch:
@@ -67,7 +66,7 @@ def in_kubric(films: list[Any], size: int, samples: int, device: str) -> None:
     temporary, rows = tempfile.gettempdir(), []
     print(f"{'a frame of':<28}{'stock':>9}{'ours':>9}{'speed':>8}{'PSNR':>10}", file=results)
     for name, file, poses in films:
-        frames, ours = film(partial(EconomyRenderer, samples=samples), file, poses)
+        frames, ours = film(partial(SupersamplingRenderer, samples=samples), file, poses)
         truth, stock = film(Renderer, file, poses)
         rows.append((stock, ours, np.mean((frames - truth) ** 2)))
         report(name, *rows[-1])

@@ -16,17 +16,16 @@ from seqsym.baselines.networks.literal import literal
 from seqsym.baselines.presets import Tier
 from seqsym.bench.cost import step_flops
 from seqsym.bench.machine import choose_device, hardware
-from seqsym.bench.plan import plan
-from seqsym.bench.request import Request
+from seqsym.bench.plan import Request, plan
 from seqsym.bench.run import Run
 from seqsym.bench.step import Stepper, kernels
 from seqsym.generators.data import Locations
-from seqsym.scores.subject import seeded, tf32
+from seqsym.scores.model import seeded, tf32
 
 
 def sample_run(method: str, dataset: str, tier: Tier, **settings: Any) -> Run:
     changes = {key: [value] for key, value in settings.items()}
-    return plan(Request([method], tier, [dataset], [1], changes, Locations("sample"))).runs[0]
+    return plan(Request([method], tier, [dataset], [1], changes, Locations("sample")))[0]
 
 
 def build(run: Run, device: torch.device) -> Any:

@@ -20,7 +20,7 @@ def main(dataset: str, source: str | None = None) -> None:
         if recipe.HAS_SAMPLE:  # the only family whose pixels we have, and that are alike everywhere
             print(f'\n[fingerprints.frames."{"+".join(names)}"]')
             for split in SPLITS:
-                print(f'{split} = "{fingerprint(data.split(split)).whole}"')
+                print(f'{split} = "{fingerprint(data.split(split)).frames_and_labels}"')
         if not recipe.HAS_SAMPLE or (len(names) > 1 and location != SAMPLE):
             print(f'\n[fingerprints.labels."{names[0]}"]')
             for split in SPLITS:

@@ -6,37 +6,29 @@ from typing import TYPE_CHECKING, Any
 from seqsym.errors import SeqsymError
 
 if TYPE_CHECKING:
-    from seqsym.api import evaluate, run
-    from seqsym.baselines.method import Method, Task
-    from seqsym.bench.folder import load
-    from seqsym.leaderboard.weights import pretrained
-    from seqsym.scores.diagonalize import block_diagonalize
-    from seqsym.shards.dataset import dataset
+    from seqsym.api import dataset as dataset
+    from seqsym.api import evaluate as evaluate
+    from seqsym.api import run as run
+    from seqsym.baselines.method import Method as Method
+    from seqsym.baselines.method import Task as Task
+    from seqsym.bench.run import load as load
+    from seqsym.leaderboard.verify import pretrained as pretrained
+    from seqsym.scores.diagonalize import block_diagonalize as block_diagonalize
 
 __version__ = "0.1.0"
-__all__ = [
-    "Method",
-    "SeqsymError",
-    "Task",
-    "block_diagonalize",
-    "dataset",
-    "evaluate",
-    "load",
-    "pretrained",
-    "run",
-]
 
 # Imported on first use, so that `seqsym --help` does not wait for torch.
 _HOMES = {
     "Method": "baselines.method",
     "Task": "baselines.method",
     "block_diagonalize": "scores.diagonalize",
-    "dataset": "shards.dataset",
+    "dataset": "api",
     "evaluate": "api",
-    "load": "bench.folder",
-    "pretrained": "leaderboard.weights",
+    "load": "bench.run",
+    "pretrained": "leaderboard.verify",
     "run": "api",
 }
+__all__ = ["SeqsymError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

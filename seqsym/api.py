@@ -1,4 +1,4 @@
-"""`seqsym.run` and `seqsym.evaluate`."""
+"""`seqsym.dataset`, `seqsym.run` and `seqsym.evaluate`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -7,26 +7,67 @@ from typing import Any
 import torch
 from torch import nn
 
-from seqsym.baselines.adapter import OnArrays
-from seqsym.baselines.code import refuse_while_loading
-from seqsym.baselines.method import declarations
+from seqsym.baselines.method import OnArrays, declarations
 from seqsym.baselines.presets import Preset, Tier
 from seqsym.baselines.registry import BUILT_IN
 from seqsym.bench.config import Setup
-from seqsym.bench.external import score_external
 from seqsym.bench.machine import choose_device, choose_tier
-from seqsym.bench.plan import plan
-from seqsym.bench.request import RECIPE_KEYS, Request
+from seqsym.bench.plan import RECIPE_KEYS, Request, check, plan
 from seqsym.bench.result import Cost, Result
-from seqsym.console import show
+from seqsym.bench.run import write_result
+from seqsym.console import notice, show
 from seqsym.errors import SeqsymError, unknown
-from seqsym.files import file_hash
+from seqsym.files import exclusive, file_hash
+from seqsym.generators.catalog import load_data, load_recipe
 from seqsym.generators.data import Location, Locations
-from seqsym.launch.job import carry_out
+from seqsym.generators.sequences import Sequences
+from seqsym.launch.sweep import complete
+from seqsym.plugins import refuse_while_loading
 from seqsym.report.figures import draw_films
-from seqsym.report.summary import summary
-from seqsym.scores.subject import Subject
+from seqsym.report.formats import summary
+from seqsym.scores.model import TRIAL_SEQUENCES, ScoredModel
+from seqsym.scores.suite import score_model
 from seqsym.settings import validate
+from seqsym.shards.read import StoredSplit, is_folder, read_manifest
+from seqsym.sources.source import Unavailable
+
+
+def dataset(
+    name: str | Path,
+    split: str = "train",
+    *,
+    digits: str | int | Sequence[int] | None = None,
+    seed: int = 0,
+    source: Location = None,
+    backgrounds: Location = None,
+    length: int | None = None,
+    count: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Sequences:
+    """One split of a dataset, rendered on demand or read from shards.
+
+    Args:
+        name: A built-in dataset, the path of a recipe, or a folder that `generate` wrote. A folder
+            is read as it is, and takes no argument but `split`.
+        split: train, test, val, long, probe-train or probe-test.
+        digits: The classes to keep, such as 4, "3,4", "0-9" or "all".
+        seed: Picks the sequences. Scoring uses 0.
+        source: A path, "sample", or None for the standard source, downloaded if need be.
+        backgrounds: The same, for the photos.
+        length: Frames in a sequence, if not the split's own number.
+        count: The dataset's `len`, if not the split's own. Indices past it work too.
+        settings: Changes to the recipe, as `--set` makes them: `{"hue": "off"}`.
+    """
+    if is_folder(name):
+        if seed or any(
+            x is not None for x in (digits, source, backgrounds, length, count, settings)
+        ):
+            raise SeqsymError(f"The shards in {name} are read as they are; only `split` applies.")
+        folder = Path(name).expanduser().resolve()
+        return StoredSplit(folder, read_manifest(folder), split)
+    changes = {**(settings or {}), **({} if digits is None else {"digits": digits})}
+    data = load_data(load_recipe(name, changes), Locations(source, backgrounds))
+    return data.split(split, seed, length, count)
 
 
 def run(
@@ -68,11 +109,11 @@ def run(
         preset,
         dev,
     )
-    planned = plan(request)
-    for reason in planned.missing.values():
-        raise SeqsymError(reason)
-    planned.check(chosen)
-    results = [carry_out(one, chosen, force) for one in planned.runs]
+    runs = plan(request)
+    for reason in filter(None, (one.data.missing for one in runs)):
+        raise Unavailable(reason)
+    check(runs, chosen)
+    results = [complete(one, chosen, force) for one in runs]
     show(summary(results))
     return results
 
@@ -113,7 +154,10 @@ def evaluate(
         raise SeqsymError("Give a trained model, not its class. seqsym.run trains a class.")
     if name in BUILT_IN:
         raise SeqsymError(f"{name} is the name of a built-in method. Choose another `name`.")
-    device, scored = torch.device("cpu"), model if isinstance(model, nn.Module) else OnArrays(model)
+    device, adapted = (
+        torch.device("cpu"),
+        model if isinstance(model, nn.Module) else OnArrays(model),
+    )
     if isinstance(model, nn.Module):
         device = next((parameter.device for parameter in model.parameters()), device)
         parameters = parameters or sum(parameter.numel() for parameter in model.parameters())
@@ -139,6 +183,8 @@ def evaluate(
     found, *others = request.each_dataset()
     if others:
         raise SeqsymError("A trained model is scored on one dataset. Name it.")
+    if found.missing:
+        raise Unavailable(found.missing)
     setup = Setup(
         dataset=found.recipe.name,
         method=name,
@@ -150,9 +196,13 @@ def evaluate(
         options={},
         declares=declarations(model),
     )
-    subject = Subject(scored, found.task.context, device)
-    result = score_external(subject, setup, found, cost, Path(out).expanduser())
-    draw_films(subject, found, result)
+    scored = ScoredModel(adapted, name, found.task.context, device)
+    found.check()
+    scored.try_calls(next(found.batches(0, TRIAL_SEQUENCES, range(1), device)))
+    with exclusive(folder := Path(out).expanduser() / setup.folder_name()):
+        notice(f"{setup.title}: scoring, into {folder}")
+        result = write_result(setup, found, cost, score_model(scored, found.split), folder)
+    draw_films(scored, found, result)
     show(summary([result]))
     return result
 

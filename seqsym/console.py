@@ -1,6 +1,7 @@
 """Notices and progress. Both go to standard error, which leaves standard output to results."""
 
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ from rich.progress import (
     TextColumn,
     TimeRemainingColumn,
 )
+
+FIRST_NOTICE_SECONDS = 10.0
+LONGEST_SILENCE = 1800.0
 
 
 def notice(message: str) -> None:
@@ -37,6 +41,8 @@ def duration(seconds: float) -> str:
 class Bar:
     _progress: Progress
     _task: TaskID
+    _first: tuple[float, float] | None = None
+    _due: float = 0
 
     @property
     def visible(self) -> bool:
@@ -44,6 +50,18 @@ class Bar:
 
     def advance(self, amount: int = 1, note: str = "") -> None:
         self._progress.update(self._task, advance=amount, note=note)
+
+    def count(self, amount: int, unit: str) -> None:
+        """Advance; and where there is no terminal, give ever rarer notices of the time left."""
+        (task,) = self._progress.tasks
+        self.advance(amount, f"{task.completed + amount:,} {unit}")
+        # The clock starts at the first count, so that starting up is no part of the rate.
+        began, first = self._first = self._first or (time.monotonic(), task.completed)
+        spent, done, total = time.monotonic() - began, task.completed, task.total or 0
+        if spent >= max(self._due, FIRST_NOTICE_SECONDS) and done > first and not self.visible:
+            left = duration(spent * (total - done) / (done - first))
+            notice(f"{task.description}: {done:,} of {total:,} {unit}; about {left} left")
+            self._due = spent + min(2 * spent, LONGEST_SILENCE)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Errors that the user can mend."""
 
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -14,3 +15,10 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> SeqsymError:
     nearest = get_close_matches(name, choices, n=1)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     return SeqsymError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(choices)}.")
+
+
+def cause(error: Exception) -> str:
+    """Why some work failed. An error that is not of a known kind also shows where it came from."""
+    if not isinstance(error, SeqsymError | OSError):
+        traceback.print_exception(error)
+    return str(error) if isinstance(error, SeqsymError) else f"{type(error).__name__}: {error}"

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, locks, and hashes."""
+"""Where seqsym's own files are; and writing, locking and hashing files."""
 
 import hashlib
 import json
@@ -13,6 +13,15 @@ from filelock import FileLock, Timeout
 
 from seqsym.errors import SeqsymError
 
+_IN_WHEEL = Path(__file__).parent / "_content"
+
+INSTALLED = _IN_WHEEL.is_dir()
+ROOT = _IN_WHEEL if INSTALLED else Path(__file__).parent.parent
+RECIPES = ROOT / "generators"
+PRESETS = ROOT / "baselines"
+LEADERBOARD = ROOT / "leaderboard"
+
+
 PARTIAL = ".partial"
 LOCK = ".lock"
 
@@ -26,7 +35,7 @@ class Busy(SeqsymError):
 
 
 @contextmanager
-def whole(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Open a file for writing that takes the name `path` only once it is complete and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
@@ -40,8 +49,8 @@ def whole(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def write_whole(path: Path, content: str | bytes) -> None:
-    with whole(path) as file:
+def write_file(path: Path, content: str | bytes) -> None:
+    with atomic_write(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
@@ -74,7 +83,7 @@ def remove_partial_files(folder: Path) -> None:
         leftover.unlink()
 
 
-def check_room(folder: Path, needed: int, what: str, cure: str) -> None:
+def check_disk(folder: Path, needed: int, what: str, cure: str) -> None:
     """Refuse work whose files would not fit on the disk of `folder`, which need not exist."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if needed > (free := shutil.disk_usage(nearest).free):

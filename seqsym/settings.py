@@ -1,19 +1,21 @@
-"""Settings as people write them: TOML files, and KEY=VALUE on the command line."""
+"""Checked values: settings as people write them, and the JSON records that seqsym stores."""
 
+import json
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar, get_args
+from typing import Any, ClassVar, Self, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_serializer
 
 from seqsym.errors import SeqsymError
+from seqsym.files import write_file
 
 MAX_TOML_BYTES = 1 << 20
 
-Table = dict[str, Any]
+Values = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -33,7 +35,7 @@ class Settings(BaseModel):
         return {key: value for key, value in dump(self).items() if key not in unchanged}
 
 
-def read_toml(path: Path) -> Table:
+def read_toml(path: Path) -> Values:
     try:
         if path.stat().st_size > MAX_TOML_BYTES:
             raise SeqsymError(f"{path} is over 1 MiB, which is too large for a settings file.")
@@ -57,7 +59,7 @@ def parse_value(text: str) -> Any:
         return text
 
 
-def parse_assignments(assignments: Iterable[str]) -> Table:
+def parse_assignments(assignments: Iterable[str]) -> Values:
     """`["a.b=1"]` as `{"a.b": 1}`."""
     return {key: parse_value(text) for key, text in map(_split_assignment, assignments)}
 
@@ -78,7 +80,7 @@ def _split_assignment(assignment: str) -> tuple[str, str]:
     return key, text
 
 
-def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Table:
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Values:
     """`base` with `changes` laid over it, table by table. A dotted key reaches into a table."""
     merged = dict(base)
     for dotted, change in changes.items():
@@ -128,3 +130,41 @@ def _keys_at(model: type[BaseModel], path: Sequence[str | int]) -> list[str]:
                 (k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), model
             )
     return [field.alias or name for name, field in model.model_fields.items()]
+
+
+class Record(BaseModel):
+    """A versioned JSON file with a fixed name in its folder."""
+
+    # A later release may add fields without a new format version; they are kept.
+    model_config = ConfigDict(extra="allow")
+
+    FILE: ClassVar[str]
+
+    format_version: int = 1
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls.read_file(folder / cls.FILE)
+
+    @classmethod
+    def read_file(cls, path: Path) -> Self:
+        try:
+            values = json.loads(path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            raise SeqsymError(
+                f"There is no {path.name} in {path.parent}. Check the path."
+            ) from None
+        except (ValueError, RecursionError) as error:
+            raise SeqsymError(f"{path} is not valid JSON: {error}.") from None
+        version = values.get("format_version") if isinstance(values, dict) else None
+        if version is None:
+            raise SeqsymError(f"{path} was not written by seqsym: it has no format_version.")
+        if version != cls.model_fields["format_version"].default:
+            raise SeqsymError(
+                f"{path} has format version {version!r}, which this seqsym does not know. "
+                "Upgrade seqsym."
+            )
+        return validate(cls, values, path)
+
+    def write(self, folder: Path) -> None:
+        write_file(folder / self.FILE, self.model_dump_json(indent=2) + "\n")

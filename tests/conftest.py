@@ -24,10 +24,6 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 SHARED = Path(os.environ.get("SEQSYM_TEST_DATA", Path(__file__).parents[2] / "shared")).resolve()
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "in_full: its runs also draw films and search for blocks")
-
-
 @pytest.fixture(scope="session", autouse=True)
 def _never_the_users_cache(tmp_path_factory):
     os.environ["SEQSYM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
@@ -40,14 +36,6 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SEQSYM_CACHE", str(tmp_path / "cache"))
     torch.manual_seed(0)
     return tmp_path / "cache"
-
-
-@pytest.fixture(autouse=True)
-def _spare_what_is_not_under_test(request, monkeypatch):
-    """Each of the many tiny runs would spend most of its time on its films and its blocks."""
-    if not request.node.get_closest_marker("in_full"):
-        monkeypatch.setattr("seqsym.launch.job.draw_films", lambda *_: [])
-        monkeypatch.setattr("seqsym.scores.suite.find_blocks", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

@@ -15,8 +15,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from seqsym.sources.meshes import part_of
-from seqsym.sources.smallnorb import STEMS
+from seqsym.generators.grid.smallnorb import STEMS
+from seqsym.generators.shapenet.meshes import part_of
 
 SHAPES_FACTORS = ("floor_hue", "wall_hue", "object_hue", "scale", "shape", "orientation")
 SHAPES_RANGES = ((0, 0.9), (0, 0.9), (0, 0.9), (0.75, 1.25), (0, 3), (-30, 30))

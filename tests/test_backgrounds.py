@@ -9,9 +9,10 @@ import torch
 from PIL import Image
 
 from seqsym import SeqsymError
-from seqsym.sources import backgrounds, photo_files
-from seqsym.sources.backgrounds import load_backgrounds
-from seqsym.sources.photo_files import decode
+from seqsym.generators.mnist import backgrounds
+from seqsym.generators.mnist.backgrounds import load_backgrounds
+from seqsym.sources import pictures
+from seqsym.sources.pictures import decode
 
 
 @pytest.fixture
@@ -100,9 +101,9 @@ def test_one_photo_is_too_few():
 
 
 def test_limits(monkeypatch):
-    monkeypatch.setattr(photo_files, "MAX_PIXELS", 64 * 96 - 1)
+    monkeypatch.setattr(pictures, "MAX_PIXELS", 64 * 96 - 1)
     assert decode(saved(photo(0))) is None
-    monkeypatch.setattr(photo_files, "MAX_FILES", 2)
+    monkeypatch.setattr(pictures, "MAX_FILES", 2)
     with pytest.raises(SeqsymError, match="over 2 files"):
         load_backgrounds(folder_of("f", {f"{n}.png": flat(n) for n in range(3)}))
 

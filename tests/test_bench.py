@@ -12,15 +12,13 @@ from PIL import Image
 import seqsym
 from seqsym.baselines.presets import Training
 from seqsym.bench.data import RunData
-from seqsym.bench.plan import plan
-from seqsym.bench.request import Request
+from seqsym.bench.plan import Request, plan
 from seqsym.generators.catalog import load_recipe
 from seqsym.generators.data import Locations
 
 BENCH = f"bench --method msp {TINY_RUN} --steps 6"
 
 
-@pytest.mark.in_full
 def test_a_run_leaves_a_table_a_picture_and_a_model(cli):
     printed = cli(BENCH)
     run = only_run()
@@ -54,7 +52,7 @@ def test_a_run_leaves_a_table_a_picture_and_a_model(cli):
 
 
 def test_msp_learns(cli):
-    cli(BENCH, "--steps 250 --set batch_size=16 --set counts.test=64")
+    cli(BENCH, "--preset small --steps 250 --set batch_size=16 --set counts.test=64")
     result = read_json(only_run() / "result.json")
     mean_frame = result["baselines"]["mean-frame"]["test"]["prediction_error"][0]
     assert result["metrics"]["test"]["equivariance_error"][0] < 0.8 * mean_frame
@@ -162,7 +160,7 @@ def test_the_paper_tier_trains(cli, shared):
 def test_what_makes_a_run_standard(shared, tier, source, settings, seed, reason):
     locations = Locations(shared("data/mnist") if source == "real" else source)
     sweep = {key: [value] for key, value in settings.items()}
-    (run,) = plan(Request(["msp"], tier, (), [seed], sweep, locations)).runs
+    (run,) = plan(Request(["msp"], tier, (), [seed], sweep, locations))
     assert [reason in text for text in run.departures()] == [True] * bool(reason)
 
 
@@ -191,7 +189,6 @@ def test_a_dry_run_says_why_a_run_would_not_be_standard(cli):
     assert "not standard (256,000 sequences are over the budget of 128,000)" in printed
 
 
-@pytest.mark.in_full
 def test_a_dev_run_scores_val_alone_and_cannot_be_submitted(cli):
     printed = cli("bench --method msp --tier quick --device cpu --steps 1 --dev").stdout
     metrics = read_json(only_run() / "result.json")["metrics"]

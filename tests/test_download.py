@@ -8,7 +8,8 @@ import pytest
 from helpers import read_json
 from PIL import Image
 
-from seqsym.sources import backgrounds, download
+from seqsym.generators.mnist import backgrounds
+from seqsym.sources import download
 from seqsym.sources.download import Remote, fetch
 from seqsym.sources.source import Unavailable
 

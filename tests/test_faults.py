@@ -21,10 +21,15 @@ def slow(*values):
 
 
 def workers_of(process):
-    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-    return [
-        int(pid) for pid in children if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()
-    ]
+    tasks = Path(f"/proc/{process.pid}/task").glob("*/children")
+    return [int(pid) for children in tasks for pid in children.read_text().split()]
+
+
+def has_ended(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().split()[2] == "Z"
+    except OSError:
+        return True
 
 
 @pytest.mark.parametrize("fault", ["SIGKILL", *slow("SIGINT", "SIGTERM", "a dead worker")])
@@ -32,13 +37,15 @@ def test_generate(cli, fault):
     command = "generate mnist --source sample --split train --count 3000 --shard-size 10"
     process = start(f"{command} --workers 2 --out stopped")
     wait_until(Path("stopped/train-000003.tar").exists)
+    workers = workers_of(process)
+    assert len(workers) == 2
     if fault == "a dead worker":
-        os.kill(workers_of(process)[0], signal.SIGKILL)
+        os.kill(workers[0], signal.SIGKILL)
     elif fault == "SIGINT":
-        os.killpg(process.pid, signal.SIGINT)  # Ctrl-C reaches the workers too
+        os.killpg(process.pid, signal.SIGINT)
     else:
         process.send_signal(signal.Signals[fault])
-    # The pipes close only when the workers, which hold them too, have ended.
+    wait_until(lambda: all(map(has_ended, workers)), seconds=30)
     errors = process.communicate(timeout=60)[1]
     assert "Traceback" not in errors
     assert ("A worker process died" in errors) == (fault == "a dead worker")
@@ -49,10 +56,9 @@ def test_generate(cli, fault):
     assert {path.name for path in Path("stopped").glob(".*")} <= {".lock"}
 
 
-@pytest.mark.in_full
 @pytest.mark.parametrize("fault", ["SIGTERM", *slow("SIGINT", "SIGKILL")])
 def test_bench(cli, fault):
-    command = f"{BENCH} --steps 110 --set batch_size=2"
+    command = f"{BENCH} --preset small --steps 110 --set batch_size=2"
     process = start(command)
     wait_until(lambda: any(Path().glob("runs/*/log.jsonl")))
     process.send_signal(signal.Signals[fault])

@@ -11,8 +11,8 @@ from helpers import read_json
 from seqsym.generators.catalog import built_in, load_data, published_fingerprint
 from seqsym.generators.data import Locations
 from seqsym.generators.fingerprint import fingerprint
+from seqsym.generators.mnist import backgrounds
 from seqsym.generators.recipe import SPLITS
-from seqsym.sources import backgrounds
 
 QUICK = ["val", "probe-test"]  # between them, they take every branch of the draw
 OTHERS = pytest.param([name for name in SPLITS if name not in QUICK], marks=pytest.mark.slow)
@@ -24,13 +24,17 @@ OTHERS = pytest.param([name for name in SPLITS if name not in QUICK], marks=pyte
 def test_every_split_has_its_published_fingerprint(name, source, splits, shared):
     location = "sample" if source == "sample" else shared("data/mnist")
     data = load_data(built_in()[name], Locations(location, "sample"))
-    sources = list(data.sources.values())
-    assert all(info.published for info in sources), "a source decodes differently: not our change"
+    sources = data.sources
+    assert all(info.published for info in sources.values()), (
+        "a source decodes differently: not our change"
+    )
     for split in splits:
         found = fingerprint(data.split(split))
-        assert found.whole == published_fingerprint(name, "frames", sources, split), split
+        assert found.frames_and_labels == published_fingerprint(name, "frames", sources, split), (
+            split
+        )
         if source == "mnist" and len(sources) > 1:
-            assert found.labels == published_fingerprint(name, "labels", sources[:1], split)
+            assert found.labels == published_fingerprint(name, "labels", sources, split)
 
 
 def test_the_fingerprint_is_computed_as_the_formats_page_says(cli):

@@ -9,7 +9,7 @@ from stand_ins import grid_sources
 
 import seqsym
 from seqsym.baselines.registry import BUILT_IN
-from seqsym.generators import grid_frames
+from seqsym.generators.grid import cells
 
 pytestmark = needs_gpu
 
@@ -25,7 +25,7 @@ def result():
 @pytest.mark.parametrize("share", [0.25, 0], ids=["in its memory", "too large for it"])
 @pytest.mark.parametrize("name", ["3dshapes", "smallnorb"])
 def test_grid_frames_equal_the_cpus(tmp_path, monkeypatch, name, share):
-    monkeypatch.setattr(grid_frames, "GPU_SHARE", share)
+    monkeypatch.setattr(cells, "GPU_SHARE", share)
     data = seqsym.dataset(name, "probe-train", source=grid_sources(tmp_path / "grids"))
     for count in (1, 64):  # of one class, and of several
         assert data.batch(range(count), "cuda").frames.cpu().equal(data.batch(range(count)).frames)
@@ -58,7 +58,6 @@ def test_a_deterministic_run_resumes_to_the_same_result(cli, compiled):
 
 
 @pytest.mark.slow
-@pytest.mark.in_full
 def test_the_example_method_is_compiled_scored_and_drawn(cli):
     cli(BENCH, "--method", Path(f"{EXAMPLE}:Phases"))
     assert result()["compiled"]

@@ -23,8 +23,8 @@ from seqsym.generators.catalog import load_data, load_recipe, published_fingerpr
 from seqsym.generators.data import Locations
 from seqsym.generators.fingerprint import labels_fingerprint
 from seqsym.generators.grid import ShapesData
+from seqsym.generators.grid.cells import Cells, Grid, Grids
 from seqsym.generators.recipe import SPLITS
-from seqsym.sources.grid import Cells, Grid, Grids
 from seqsym.sources.source import PARTS, SourceInfo
 
 FACTORS = {"3dshapes": SHAPES_FACTORS, "smallnorb": NORB_FACTORS}
@@ -99,7 +99,7 @@ def test_a_pair_shares_its_motion_alone(full):
 
 @pytest.mark.parametrize("split", SPLITS)
 def test_3dshapes_has_its_published_labels(full, split):
-    published = published_fingerprint("3dshapes", "labels", full.sources.values(), split)
+    published = published_fingerprint("3dshapes", "labels", {"pictures": full.grids.info}, split)
     assert labels_fingerprint(full.split(split)) == published
 
 

@@ -15,9 +15,10 @@ from stand_ins import matrix_bytes, norb_rows, write_3dshapes, write_norb_part, 
 
 from seqsym import SeqsymError
 from seqsym.files import file_hash
-from seqsym.sources import local, norb_matrix, shapes3d, smallnorb
-from seqsym.sources.shapes3d import load_shapes
-from seqsym.sources.smallnorb import STEMS, load_toys, read_numbers
+from seqsym.generators.grid import shapes3d, smallnorb
+from seqsym.generators.grid.shapes3d import load_shapes
+from seqsym.generators.grid.smallnorb import STEMS, load_toys, read_numbers
+from seqsym.sources import local
 
 TINY = (1, 1, 2, 2, 4, 8)
 ONE_TOY = {"categories": 1, "instances": 1}
@@ -198,7 +199,7 @@ def test_fetched_sources_are_checked_and_then_standard(cli, mirror, h5, monkeypa
 def test_a_norb_matrix_is_read_whole_or_refused(array, pack, data):
     def read(content):
         Path("matrix").write_bytes(content)
-        return np.concatenate(list(norb_matrix.slabs(Path("matrix"), "<i4", (4,))))
+        return np.concatenate(list(smallnorb.slabs(Path("matrix"), "<i4", (4,))))
 
     content = gzip.compress(matrix_bytes(array), mtime=0) if pack else matrix_bytes(array)
     assert np.array_equal(read(content), array)

@@ -15,14 +15,12 @@ from scipy.spatial.transform import Rotation
 from stand_ins import model_id
 
 import seqsym
-from seqsym.generators.kubric.renderer import Renderer, renderer
-from seqsym.generators.shapenet_recipe import Render
-from seqsym.shards.read import StoredSplit
-from seqsym.shards.verify import read_manifest
-from seqsym.sources import kubric
-from seqsym.sources.mesh_files import BrokenModel
-from seqsym.sources.mesh_layouts import Model
-from seqsym.sources.mesh_sample import obj_lines
+from seqsym.generators.shapenet import kubric
+from seqsym.generators.shapenet.filming import Renderer, renderer
+from seqsym.generators.shapenet.mesh_layouts import BrokenModel, Model
+from seqsym.generators.shapenet.meshes import obj_lines
+from seqsym.generators.shapenet.recipe import Render
+from seqsym.shards.read import StoredSplit, read_manifest
 
 pytestmark = pytest.mark.kubric
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="looks into /proc")

@@ -13,9 +13,9 @@ import pytest
 from helpers import TINY_COUNTS, read_json
 
 import seqsym
-from seqsym.content import PRESETS, RECIPES
+from seqsym.files import PRESETS, RECIPES
 from seqsym.generators import catalog
-from seqsym.leaderboard import board, check, entry, reproduce
+from seqsym.leaderboard import board, entry, rules, site
 
 ON = "--leaderboard lb"
 BENCH = "bench --tier quick --device cpu --set batch_size=4"
@@ -31,7 +31,7 @@ def _tiny_recipes(tmp_path_factory):
         (folder / f"{name}.toml").write_text(f"{text}\ncounts = {{ {counts} }}\n")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(catalog, "RECIPES", folder)
-        patch.setattr("seqsym.launch.job.draw_films", lambda *_: [])
+        patch.setattr("seqsym.launch.sweep.draw_films", lambda *_: [])
         patch.setattr("seqsym.api.draw_films", lambda *_: [])
         catalog.built_in.cache_clear()
         yield
@@ -81,7 +81,7 @@ def test_submit_writes_an_entry_that_passes_and_says_what_is_left(cli, runs, fil
 
 def test_a_board_says_when_no_method_beats_the_baselines(cli, runs):
     def table():
-        return board.markdown_table(board.boards(check.check(Path("lb")), Path("lb")))
+        return board.markdown_table(board.boards(rules.check(Path("lb")), Path("lb")))
 
     cli("submit", runs, f"--method cpc --name features {ON}")
     assert "ranks say little" not in table()  # nothing predicts yet
@@ -159,7 +159,7 @@ def test_check_takes_no_entry_at_its_word(cli, filled, key, value, cause):
 def test_an_entry_may_be_saved_with_a_bom_and_crlf(cli, filled):
     before = entry.Entry.load(filled)
     filled.write_text(filled.read_text(), encoding="utf-8-sig", newline="\r\n")
-    assert check.check(Path("lb")) == [before]
+    assert rules.check(Path("lb")) == [before]
 
 
 def test_a_row_is_verified_until_it_is_edited_and_never_by_a_pull_request(cli, runs, filled):
@@ -172,7 +172,7 @@ def test_a_row_is_verified_until_it_is_edited_and_never_by_a_pull_request(cli, r
 
     claimed = read_json(filled)["runs"][0]["metrics"]["test"]["equivariance_error"][0]
     edit(filled, "runs.0.metrics.test.equivariance_error.0", 0.98 * claimed)
-    everything = board.boards(check.check(Path("lb")), Path("lb"))
+    everything = board.boards(rules.check(Path("lb")), Path("lb"))
     assert [row.kind for one in everything for row in one.standings if row.entry] == ["Reported"]
     failed = cli.invoke("leaderboard verify mine", runs, ON)
     assert failed.exit_code
@@ -225,7 +225,7 @@ def test_a_model_trained_elsewhere_is_submitted_and_verified(cli):
 
 
 def test_the_command_of_a_row_finds_its_very_runs(cli, runs, filled):
-    words = shlex.split(reproduce.command(entry.Entry.load(filled).runs))
+    words = shlex.split(site.command(entry.Entry.load(filled).runs))
     listed = cli(*words[1:], "--dry-run --out", runs / "msp").stdout
     assert "2 of 2 done" in listed
 

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqsym import SeqsymError
-from seqsym.sources import mesh_files, meshes
-from seqsym.sources.mesh_files import BrokenModel, mesh_file
-from seqsym.sources.meshes import load_meshes, part_of
+from seqsym.generators.shapenet import mesh_layouts, meshes
+from seqsym.generators.shapenet.mesh_layouts import BrokenModel, mesh_file
+from seqsym.generators.shapenet.meshes import load_meshes, part_of
 
 IDS = {f"{n:032x}": ("02691156", "03001627")[n % 2] for n in range(40)}
 
@@ -155,7 +155,7 @@ def test_the_sample_has_every_kind_in_both_parts():
     ],
 )
 def test_a_broken_model_has_a_reason(name, content, reason, monkeypatch):
-    monkeypatch.setattr(mesh_files, "MAX_MODEL_BYTES", 100)
+    monkeypatch.setattr(mesh_layouts, "MAX_MODEL_BYTES", 100)
     write(f"source/{name}")
     Path("source", name).write_bytes(content)
     with pytest.raises(BrokenModel, match=reason):

@@ -12,8 +12,7 @@ import seqsym
 from seqsym.baselines.method import can
 from seqsym.baselines.presets import PRESET_NAMES, TIERS
 from seqsym.baselines.registry import BUILT_IN
-from seqsym.bench.plan import plan
-from seqsym.bench.request import Request
+from seqsym.bench.plan import Request, plan
 from seqsym.generators.data import Locations
 
 WITH_M = {"msp", "msp-blocks", "msp-rec", "msp-order2", "neural-m", "nft"}
@@ -46,7 +45,7 @@ def test_each_method_trains_and_gets_the_scores_that_it_can_have(cli, name):
 @pytest.mark.parametrize("tier", TIERS)
 def test_presets_give_every_method_one_network_one_training_and_the_whole_budget(tier, preset):
     names = [name for name in BUILT_IN if name != "msp-order2"]
-    runs = plan(Request(names, tier, ["mnist"], [1], {}, Locations("sample"), preset=preset)).runs
+    runs = plan(Request(names, tier, ["mnist"], [1], {}, Locations("sample"), preset=preset))
     shared = {"steps", "lr", "schedule", "optimizer", "clip", "precision"}
     for config in (run.config for run in runs):
         training, first = config.training, runs[0].config
@@ -68,11 +67,10 @@ def test_presets_give_every_method_one_network_one_training_and_the_whole_budget
     ],
 )
 def test_centring_is_on_only_where_it_suits(dataset, settings, centring):
-    (run,) = plan(Request(["msp"], "quick", [dataset], [1], settings)).runs
+    (run,) = plan(Request(["msp"], "quick", [dataset], [1], settings))
     assert run.config.options["centring"] is centring
 
 
-@pytest.mark.in_full
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "size", ["--tier quick", "--tier paper --seeds 1 --set paper.width=0.25 --set m=16"]

@@ -10,11 +10,10 @@ from hypothesis import strategies as st
 from scipy.ndimage import map_coordinates
 
 import seqsym
-from seqsym.generators import mnist_kernel
-from seqsym.generators.mnist import UNITS
-from seqsym.generators.mnist_render import ONE, render, shrink
-from seqsym.sources.backgrounds import load_backgrounds
-from seqsym.sources.mnist import load_digits
+from seqsym.generators.mnist import UNITS, kernel
+from seqsym.generators.mnist.backgrounds import load_backgrounds
+from seqsym.generators.mnist.digits import load_digits
+from seqsym.generators.mnist.render import ONE, render, shrink
 
 DATASETS = ["mnist", "mnist-spin", "mnist-bg", "mnist-bg-4", "mnist-accel"]
 
@@ -88,7 +87,7 @@ def noise_in_motion(seed, reach):
 def test_the_cpu_kernel_gives_the_bytes_of_the_definition(seed, reach, on_photos):
     digits, backgrounds, *states = noise_in_motion(seed, reach)
     inputs = (digits, backgrounds if on_photos else None, *states)
-    assert torch.equal(mnist_kernel.render(*inputs), render(*inputs))
+    assert torch.equal(kernel.render(*inputs), render(*inputs))
 
 
 def test_no_sine_is_near_a_rounding_tie():

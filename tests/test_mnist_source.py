@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from seqsym import SeqsymError
-from seqsym.sources.idx import read_idx
-from seqsym.sources.mnist import FILES, KERAS_KEYS, load_digits
+from seqsym.generators.mnist.digits import FILES, KERAS_KEYS, load_digits, read_idx
 
 RNG = np.random.default_rng(0)
 ARRAYS = [

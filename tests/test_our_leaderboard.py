@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
-from seqsym.content import LEADERBOARD
+from seqsym.files import LEADERBOARD
 from seqsym.leaderboard.board import TABLE, boards, markdown_table
-from seqsym.leaderboard.check import check
 from seqsym.leaderboard.entry import SCHEMA, schema_text
+from seqsym.leaderboard.rules import check
 
 
 def test_its_table_is_current():

@@ -12,9 +12,10 @@ import torch
 from helpers import TINY_COUNTS, TINY_RUN, only_run, read_json
 
 import seqsym
+from seqsym import plugins
 from seqsym.baselines import registry
 from seqsym.baselines.msp import MSP
-from seqsym.content import PRESETS
+from seqsym.files import PRESETS
 
 TINY = {f"counts.{split}": count for split, count in TINY_COUNTS.items()}
 BENCH = f"bench --steps 2 {TINY_RUN} --method"
@@ -22,7 +23,7 @@ BENCH = f"bench --steps 2 {TINY_RUN} --method"
 
 @pytest.fixture(autouse=True)
 def _as_in_a_new_process(monkeypatch):
-    monkeypatch.setattr(registry, "_MET", {})
+    monkeypatch.setattr(plugins, "_MET", {})
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
@@ -148,9 +149,9 @@ def test_a_class_with_no_file_is_known_by_its_code():
 
 def test_a_run_loads_only_the_code_that_trained_it_unless_told(cli):
     cli(BENCH, variant("pass"))
-    registry._MET.clear()
+    plugins._MET.clear()
     assert type(seqsym.load(only_run())).__name__ == "Mine"
-    registry._MET.clear()
+    plugins._MET.clear()
     variant("'edited'")
     assert "has been edited" in cli.refuses("eval", only_run())
     shutil.move("my.py", "moved.py")

@@ -8,8 +8,7 @@ from helpers import contents
 
 from seqsym.generators.catalog import load_data, load_recipe
 from seqsym.generators.data import Locations
-from seqsym.shards.job import plan
-from seqsym.shards.parts import Part, Turn
+from seqsym.shards.job import FolderLock, Share, plan
 from seqsym.shards.write import write_dataset
 
 GENERATE = "generate mnist --source sample --count 10 --shard-size 4"
@@ -38,15 +37,15 @@ def test_parts_at_once_and_more_of_them_than_shards(whole):
     data = load_data(load_recipe("mnist"), Locations("sample"))
     job = plan(data, count=10, shard_size=4)
     with ThreadPoolExecutor(12) as pool:
-        list(pool.map(lambda n: write_dataset(data, job, Path("d"), 1, Part(n, 12)), range(1, 13)))
+        list(pool.map(lambda n: write_dataset(data, job, Path("d"), 1, Share(n, 12)), range(1, 13)))
     assert contents("d") == whole
     assert not Path("d/.unfinished").exists()
 
 
 def test_a_part_at_work_is_left_alone(cli, whole):
     cli(GENERATE, "--out d --part 1/2")
-    with Turn(Path("d"), Part(1, 2)) as turn:
-        with turn.joining():
+    with FolderLock(Path("d"), Share(1, 2)) as lock:
+        with lock.joining():
             (half_written := Path("d/.train-000000.tar.1.partial")).touch()
         for clash in ("--part 1/2", "--part 2/3", ""):
             assert "Another seqsym process" in cli.refuses(GENERATE, "--out d", clash)

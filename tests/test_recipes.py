@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from seqsym import SeqsymError
-from seqsym.content import RECIPES
+from seqsym.files import RECIPES
 from seqsym.generators.catalog import built_in, load_recipe, parse_recipe
 from seqsym.settings import parse_assignments, parse_sweep
 

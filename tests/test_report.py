@@ -9,8 +9,6 @@ import pytest
 from helpers import TINY_RUN, read_json
 from PIL import Image
 
-pytestmark = pytest.mark.in_full
-
 
 @pytest.fixture(scope="module")
 def runs(cli, tmp_path_factory):

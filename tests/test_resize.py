@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqsym.sources.resize import area, bilinear
+from seqsym.sources.pictures import area, bilinear
 
 
 def noise(seed, *shape):

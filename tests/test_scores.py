@@ -10,11 +10,11 @@ from torch.nn import functional as F
 from seqsym.generators.catalog import load_data, load_recipe
 from seqsym.generators.data import Locations
 from seqsym.generators.mnist import MnistGenerator
-from seqsym.generators.mnist_render import ONE
+from seqsym.generators.mnist.render import ONE
 from seqsym.generators.recipe import SPLITS, Split
 from seqsym.scores.blocks import only_blocks
-from seqsym.scores.subject import Subject
-from seqsym.scores.suite import score
+from seqsym.scores.model import ScoredModel
+from seqsym.scores.suite import score_model
 
 SKEW = torch.eye(7).double() + 0.3 * torch.randn(7, 7, generator=torch.Generator().manual_seed(1))
 
@@ -44,7 +44,11 @@ def scored():
     data = load_data(load_recipe("mnist-spin", {"digits": "all"}), Locations("sample"))
     kinds = SPLITS | {"laws": Split("laws", "test"), "blocks": Split("blocks", "train")}
     splits = {name: Spelled(data, split, 0, 5, 400) for name, split in kinds.items()}
-    return lambda model: score(Subject(model, 2, torch.device("cpu")), splits.get)
+    for split in splits.values():
+        split.periods = data.recipe.PERIODS
+    return lambda model: score_model(
+        ScoredModel(model, "model", 2, torch.device("cpu")), splits.get
+    )
 
 
 class Exact:
@@ -137,7 +141,6 @@ def test_a_model_that_only_predicts_fails_all_else(scored):
     assert probes["class_probe"]["accuracy"] < 0.2
 
 
-@pytest.mark.in_full
 def test_blocks_are_found_and_matched_to_factors_in_a_skewed_basis(scored):
     model = Exact(SKEW)
     found = scored(model)
@@ -182,7 +185,8 @@ def test_a_model_is_never_shown_partners_together_nor_the_future(scored):
         def transition(self, context):
             assert context.untyped_storage().nbytes() == context.nbytes
             moves = super().transition(context)
-            side_by_side.append((moves[1:] == moves[:-1]).all((1, 2)).float().mean())
+            moving = (moves[1:] != torch.eye(7)).any((1, 2))  # blocks are tried on still sequences
+            side_by_side.append(((moves[1:] == moves[:-1]).all((1, 2)) & moving).float().mean())
             return moves
 
     side_by_side = []

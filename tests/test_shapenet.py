@@ -16,15 +16,13 @@ from stand_ins import fake_kubric, kubric_script, model_id
 from torch.utils.data import DataLoader
 
 import seqsym
+from seqsym import console
 from seqsym.generators.catalog import published_fingerprint
 from seqsym.generators.fingerprint import labels_fingerprint
-from seqsym.generators.kubric import process
 from seqsym.generators.recipe import SPLITS
-from seqsym.shards import tally
-from seqsym.shards.read import StoredSplit
-from seqsym.shards.verify import read_manifest
-from seqsym.sources import kubric
-from seqsym.sources.meshes import load_meshes
+from seqsym.generators.shapenet import filming, kubric
+from seqsym.generators.shapenet.meshes import load_meshes
+from seqsym.shards.read import StoredSplit, read_manifest
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the fake renderer is a shell script")
 
@@ -66,7 +64,9 @@ def steps(sequences, factors):
     "split", [pytest.param(name, marks=[pytest.mark.slow] * ("train" in name)) for name in SPLITS]
 )
 def test_the_factors_are_the_same_everywhere(split):
-    published = published_fingerprint("shapenet", "labels", [load_meshes("sample").info], split)
+    published = published_fingerprint(
+        "shapenet", "labels", {"meshes": load_meshes("sample").info}, split
+    )
     assert labels_fingerprint(sample(split)) == published
 
 
@@ -174,8 +174,7 @@ def test_a_source_with_too_few_models_or_none_that_renders_says_so(cli):
 
 
 def test_the_time_left_is_told_before_the_first_shard_is_done(cli, monkeypatch):
-    monkeypatch.setattr(tally, "POLL_SECONDS", 0.001)
-    monkeypatch.setattr(tally, "FIRST_NOTICE_SECONDS", 0)
+    monkeypatch.setattr(console, "FIRST_NOTICE_SECONDS", 0)
     told = cli(GENERATE, "--source sample --split train --count 200 --shard-size 200").stderr
     assert int(re.search(r"shapenet: (\d+) of 2,000 frames; about \d+ s left", told)[1]) < 2000
 
@@ -197,7 +196,7 @@ def test_the_device_is_recorded_and_never_mixed(cli):
 )
 def test_a_worker_that_cannot_start_is_explained(cli, tmp_path, monkeypatch, log, message):
     kubric_script(tmp_path, monkeypatch, f"echo {log} >&2; exit 1")
-    monkeypatch.setattr(process, "find_library", lambda name: name not in ("SM", "Xi"))
+    monkeypatch.setattr(filming, "find_library", lambda name: name not in ("SM", "Xi"))
     assert re.search(message, cli.refuses("fetch kubric"))
 
 

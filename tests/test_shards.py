@@ -17,9 +17,8 @@ from torch.utils.data import DataLoader
 
 import seqsym
 from seqsym.files import exclusive
-from seqsym.shards import scribe
-from seqsym.shards.read import StoredSplit
-from seqsym.shards.verify import read_manifest
+from seqsym.shards import write
+from seqsym.shards.read import StoredSplit, read_manifest
 
 GENERATE = "generate mnist-bg --source sample --count 10 --shard-size 4"
 
@@ -182,8 +181,8 @@ def test_a_full_disk_leaves_whole_shards_and_the_same_command_finishes(cli, fold
     assert "also writes long, test" in cli.refuses(GENERATE, "--split train --out full")
 
     written = []
-    original = scribe.write_shard
-    monkeypatch.setattr(scribe, "write_shard", lambda *a: written.append(a[0].name) or original(*a))
+    original = write.write_shard
+    monkeypatch.setattr(write, "write_shard", lambda *a: written.append(a[0].name) or original(*a))
     cli(GENERATE, "--out full")
     assert contents("full") == contents(folder)
     assert written[0] == "train-000002.tar"

@@ -50,7 +50,7 @@ def test_an_array_gives_the_weights_of_one_machine(cli):
 
 @on_a_cluster
 def test_a_job_that_is_preempted_or_out_of_time_saves_itself_and_is_requeued(cli):
-    command = f"{BENCH} --steps 400 --set batch_size=2"
+    command = f"{BENCH} --preset small --steps 400 --set batch_size=2"
     launcher = start(f"{command} {SLURM}")
 
     def logs():

@@ -16,7 +16,7 @@ from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint
 from seqsym.bench.cost import step_flops
 from seqsym.bench.step import Stepper, kernels
 from seqsym.generators.sequences import as_floats
-from seqsym.scores.subject import tf32
+from seqsym.scores.model import tf32
 
 
 def training(**changes):

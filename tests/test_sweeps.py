@@ -10,8 +10,7 @@ import torch
 from helpers import TINY_RUN, only_run, read_json, start, wait_until
 
 from seqsym.bench.machine import choose_devices
-from seqsym.content import PRESETS
-from seqsym.files import exclusive, is_busy
+from seqsym.files import PRESETS, exclusive, is_busy
 
 BENCH = f"bench --steps 3 {TINY_RUN} --method"
 
@@ -97,7 +96,7 @@ def test_two_devices_give_one_devices_weights_and_survive_a_crash(cli):
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_the_runs_of_a_stopped_launcher_save_themselves_and_end(number):
-    process = start(f"{BENCH} msp --steps 99999 --seeds 1,2 --device cpu,cpu")
+    process = start(f"{BENCH} msp --preset small --steps 99999 --seeds 1,2 --device cpu,cpu")
     wait_until(lambda: len(list(Path().glob("runs/*/log.jsonl"))) == 2)
     process.send_signal(number)
     assert "Traceback" not in process.communicate(timeout=60)[1]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from seqsym.bench.result import Result
-from seqsym.content import LEADERBOARD
+from seqsym.files import LEADERBOARD
 from seqsym.report.formats import render
 from seqsym.report.tables import tables
 

@@ -2,8 +2,10 @@
 
 import sys
 
+from seqsym import plugins as code
+from seqsym.baselines import method as adapter
 from seqsym.baselines.networks import literal, resnet, sequence_net, small
 
-# Programs may import these from where earlier releases had them.
-for _module in (literal, resnet, sequence_net, small):
-    sys.modules[_module.__name__.replace(".networks", "")] = _module
+# Programs may import these from where the first release had them.
+__all__ = ["adapter", "code", "literal", "resnet", "sequence_net", "small"]
+sys.modules |= {f"{__name__}.{name}": globals()[name] for name in __all__}

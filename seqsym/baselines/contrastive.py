@@ -5,8 +5,8 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqsym.baselines.method import Method, Task
-from seqsym.baselines.networks import Encoder, Network, networks
+from seqsym.baselines.method import Method, Task, gpu_ready
+from seqsym.baselines.networks import Network, networks
 from seqsym.baselines.networks.sequence_net import SequenceNet
 
 
@@ -22,6 +22,7 @@ def contrastive_loss(views: Tensor, temperature: float) -> Tensor:
     return F.cross_entropy(logits.masked_fill(places[:, None] == places, -torch.inf), positives)
 
 
+@gpu_ready
 class SimCLR(Method):
     """SimCLR, with the frames of a sequence as its views."""
 
@@ -35,7 +36,7 @@ class SimCLR(Method):
         centring: bool | None = None,
     ) -> None:
         super().__init__(task)
-        nets = networks(network, task, centring)
+        self.nets = nets = networks(network, task, centring)
         self.temperature = temperature
         self.convs = nets.features(task.channels)
         self.head = nn.Sequential(
@@ -50,6 +51,7 @@ class SimCLR(Method):
         return contrastive_loss(views, self.temperature)
 
 
+@gpu_ready
 class CPC(Method):
     """Contrastive predictive coding: a predicted latent must pick out the true one."""
 
@@ -64,7 +66,8 @@ class CPC(Method):
     ) -> None:
         super().__init__(task)
         self.a, self.m, self.temperature = a, m, temperature
-        self.encoder = Encoder(networks(network, task, centring), task.channels, a * m)
+        self.nets = networks(network, task, centring)
+        self.encoder = self.nets.encoder(task.channels, a * m)
         self.sequence_net = SequenceNet(task.context, a)
 
     @staticmethod

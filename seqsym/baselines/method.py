@@ -1,9 +1,16 @@
 """What a method is. Built-in methods and users' own use this same door."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
+import numpy as np
+import torch
 from torch import Tensor, nn
+
+CALLS = ("features", "transition", "matrix", "rollout", "predict")
+Class = TypeVar("Class", bound=type)
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,20 @@ class Method(nn.Module):
         return self.rollout(context[:, -1], self.transition(context), steps)
 
 
+def gpu_ready(cls: Class) -> Class:
+    """Declares that a method or a network works with channels-last weights, and in a CUDA graph.
+
+    A subclass does not inherit this, since its own code may not.
+    """
+    cls.gpu_ready = cls  # type: ignore[attr-defined]
+    return cls
+
+
+def is_gpu_ready(model: nn.Module) -> bool:
+    parts = [type(model), *([type(model.nets)] if hasattr(model, "nets") else [])]
+    return all(getattr(cls, "gpu_ready", None) is cls for cls in parts)
+
+
 def can(model: object, call: str) -> bool:
     """Whether a model has a call, counting `predict` where it follows from the other two."""
     if call == "predict" and can(model, "transition") and can(model, "rollout"):
@@ -82,3 +103,19 @@ def as_matrices(model: Any, moves: Tensor) -> Tensor | None:
     matrices = model.matrix(moves) if can(model, "matrix") else moves
     square = matrices.ndim == 3 and matrices.shape[1] == matrices.shape[2]
     return matrices if square and not matrices.is_complex() else None
+
+
+class OnArrays:
+    """A model on NumPy arrays, made to look like one on tensors. It has just that one's calls."""
+
+    def __init__(self, model: Any) -> None:
+        self.any_context = getattr(model, "any_context", False)
+        for call in CALLS:
+            if can(model, call) and hasattr(model, call):
+                setattr(self, call, partial(_through_numpy, getattr(model, call)))
+
+
+def _through_numpy(function: Callable[..., Any], *given: Any) -> Any:
+    found = function(*(x.numpy().copy() if isinstance(x, Tensor) else x for x in given))
+    # What is no array stays as it is, for the check of the calls to name.
+    return torch.from_numpy(np.array(found)) if hasattr(found, "__array__") else found

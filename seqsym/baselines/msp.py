@@ -6,7 +6,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from seqsym.baselines.method import Task, frame_error
+from seqsym.baselines.method import Task, frame_error, gpu_ready
 from seqsym.baselines.predictor import MatrixPredictor
 from seqsym.errors import SeqsymError
 
@@ -33,6 +33,7 @@ def block_diagonal(blocks: Tensor) -> Tensor:
     return spread.flatten(3).flatten(1, 2)
 
 
+@gpu_ready
 class MSP(MatrixPredictor):
     """Meta-sequential prediction: the transition is solved for, by least squares.
 
@@ -51,6 +52,7 @@ class MSP(MatrixPredictor):
         return self.fit(self.encode(context))
 
 
+@gpu_ready
 class BlockMSP(MSP):
     """MSP with the transition held to diagonal blocks, each solved for apart."""
 
@@ -65,6 +67,7 @@ class BlockMSP(MSP):
         return block_diagonal(least_squares(rows))
 
 
+@gpu_ready
 class ReconstructionMSP(MSP):
     """MSP trained to reconstruct the frames that it fits its transition to, and not to predict."""
 
@@ -85,6 +88,7 @@ class ReconstructionMSP(MSP):
         return frame_error(self.decode(latents), frames).mean()
 
 
+@gpu_ready
 class SecondOrderMSP(MSP):
     """MSP for accelerating motion: a second matrix A takes each step's M to the next.
 

@@ -5,19 +5,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqsym.baselines.method import Task
-from seqsym.baselines.networks import Encoder
+from seqsym.baselines.method import Task, gpu_ready
 from seqsym.baselines.networks.sequence_net import SequenceNet
 from seqsym.baselines.predictor import MatrixPredictor, Predictor
 
 
+@gpu_ready
 class NeuralM(MatrixPredictor):
     """A second encoder reads M off the context frames."""
 
     def __init__(self, task: Task, scale: float = 0.01, **options: Any) -> None:
         super().__init__(task, **options)
         self.scale = scale
-        self.reader = Encoder(self.nets, task.context * task.channels, self.a * self.a)
+        self.reader = self.nets.encoder(task.context * task.channels, self.a * self.a)
 
     def transition(self, context: Tensor) -> Tensor:
         return self.scale * self.reader(context.flatten(1, 2)).unflatten(1, (self.a, self.a)).mT
@@ -29,6 +29,7 @@ class NeuralM(MatrixPredictor):
         return self.warmup_loss(frames)  # the neural methods always decode their context too
 
 
+@gpu_ready
 class NeuralTransition(Predictor):
     """A network gives the next latent from the last few. There is no M."""
 

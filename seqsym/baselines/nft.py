@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from seqsym.baselines.method import Task
+from seqsym.baselines.method import Task, gpu_ready
 from seqsym.baselines.msp import MSP, RIDGE, block_diagonal
 from seqsym.errors import SeqsymError
 
@@ -25,6 +25,7 @@ def multipliers(series: Tensor, unit: bool = False) -> Tensor:
     return torch.stack([real, -imaginary, imaginary, real], dim=-1).unflatten(-1, (2, 2))
 
 
+@gpu_ready
 class NFT(MSP):
     """The Neural Fourier Transform: each two rows of the latent turn by a phase of their own."""
 

@@ -5,9 +5,9 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from seqsym.baselines.registry import MethodSpec
-from seqsym.content import PRESETS
 from seqsym.errors import SeqsymError, unknown
-from seqsym.settings import Settings, Table, read_toml
+from seqsym.files import PRESETS
+from seqsym.settings import Settings, Values, read_toml
 
 Tier = Literal["quick", "paper"]
 TIERS = {
@@ -51,6 +51,10 @@ class Training(Settings):
     compile: Literal["auto", True, False] = "auto"
     """Whether the step goes through `torch.compile`; "auto" is yes on a GPU."""
 
+    @property
+    def sequences(self) -> int:
+        return self.steps * self.batch_size
+
     def rate(self, step: int) -> float:
         """The learning rate at a step, counted from 0, as a share of `lr`."""
         if self.schedule == "drop":
@@ -69,7 +73,7 @@ def default_preset(method: MethodSpec, tier: Tier) -> Preset:
     return "small" if method.preset == "default" else "compact"
 
 
-def load_preset(method: MethodSpec, tier: Tier, preset: Preset | None = None) -> Table:
+def load_preset(method: MethodSpec, tier: Tier, preset: Preset | None = None) -> Values:
     """The preset's file, and over it what the method's class has in `presets` for the tier."""
     keys = [*Training.model_fields, "sequences", *method.options.model_fields]
     preset = preset or default_preset(method, tier)
@@ -80,7 +84,7 @@ def load_preset(method: MethodSpec, tier: Tier, preset: Preset | None = None) ->
     return {key: value for key, value in values.items() if key in keys} | own
 
 
-def own_settings(method: MethodSpec, tier: Tier) -> Table:
+def own_settings(method: MethodSpec, tier: Tier) -> Values:
     own = getattr(method.cls, "presets", {})
     for name in own.keys() - TIERS.keys():
         raise unknown(f"tier in {method.name}.presets:", name, TIERS)
@@ -93,7 +97,7 @@ def unused_options(method: MethodSpec, tier: Tier, preset: Preset | None = None)
     return sorted(parents.keys() - load_preset(method, tier, preset).keys())
 
 
-def _read(preset: Preset, name: str, tier: Tier, keys: list[str] | None) -> Table:
+def _read(preset: Preset, name: str, tier: Tier, keys: list[str] | None) -> Values:
     path = PRESETS / preset / f"{name}.toml"
     values = read_toml(path)
     parent = values.pop("extends", None)
@@ -105,7 +109,7 @@ def _read(preset: Preset, name: str, tier: Tier, keys: list[str] | None) -> Tabl
     return (_read(preset, parent, tier, keys) if parent else {}) | values
 
 
-def _check_keys(values: Table, keys: list[str], where: object) -> None:
+def _check_keys(values: Values, keys: list[str], where: object) -> None:
     for key in values:
         if key not in keys:
             raise unknown(f"key in {where}:", key, keys)

@@ -27,6 +27,8 @@ def untrained(train: Sequences) -> dict[str, CopyLast | Constant]:
     count = min(MEAN_OVER, len(train))
     sums = [as_floats(train.batch(chunk).frames).sum((0, 1)) for chunk in train.chunks(count)]
     mean = torch.stack(sums).sum(0) / (count * train.length)
-    return dict(
-        zip(UNTRAINED, (Constant(torch.zeros(())), CopyLast(), Constant(mean)), strict=True)
-    )
+    return {
+        "black": Constant(torch.zeros(())),
+        "copy-last": CopyLast(),
+        "mean-frame": Constant(mean),
+    }

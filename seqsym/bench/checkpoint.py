@@ -10,8 +10,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from seqsym.baselines.method import Task
+from seqsym.baselines.registry import MethodSpec
 from seqsym.errors import SeqsymError
-from seqsym.files import write_whole
+from seqsym.files import write_file
+from seqsym.scores.model import seeded
+from seqsym.settings import Values
 
 WEIGHTS = "weights.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
@@ -31,13 +35,17 @@ def save_weights(model: nn.Module, folder: Path) -> None:
     _write(folder / WEIGHTS, model.state_dict())
 
 
-def load_weights(model: nn.Module, folder: Path, name: str = WEIGHTS) -> None:
-    if not (folder / name).exists():
-        raise SeqsymError(f"{folder} has no {name}. Its `seqsym bench` command will finish it.")
+def load_model(method: MethodSpec, task: Task, options: Values, weights: Path) -> nn.Module:
+    """In evaluation mode, on the CPU."""
+    if not weights.exists():
+        raise SeqsymError(f"There is no {weights}. Its `seqsym bench` command will finish the run.")
+    with seeded(0):
+        model = method.build(task, options)
     try:
-        model.load_state_dict(_read(folder / name)[0])
+        model.load_state_dict(_read(weights)[0])
     except RuntimeError as error:
-        raise SeqsymError(f"The weights in {folder} do not fit the method. {error}") from None
+        raise SeqsymError(f"The weights in {weights} do not fit the method. {error}") from None
+    return model.eval()
 
 
 def save_checkpoint(
@@ -104,7 +112,7 @@ def _write(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | No
         name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
     }
-    write_whole(path, save(copies, metadata))
+    write_file(path, save(copies, metadata))
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:

@@ -8,12 +8,12 @@ from pydantic import BaseModel
 
 from seqsym.baselines.method import Task
 from seqsym.baselines.presets import Tier, Training
-from seqsym.baselines.registry import Code
 from seqsym.files import json_hash
 from seqsym.generators.catalog import parse_recipe
 from seqsym.generators.data import Location, Locations
 from seqsym.generators.recipe import Recipe
-from seqsym.records import Record
+from seqsym.plugins import Code
+from seqsym.settings import Record
 from seqsym.sources.source import SAMPLE, SourceInfo
 
 PROTOCOL_VERSION = 1
@@ -52,11 +52,8 @@ class Paths(BaseModel):
 
     @classmethod
     def of(cls, locations: Locations, data: Path | None) -> "Paths":
-        return cls(
-            source=_absolute(locations.source),
-            backgrounds=_absolute(locations.backgrounds),
-            data=_absolute(data),
-        )
+        source, backgrounds = _absolute(locations.source), _absolute(locations.backgrounds)
+        return cls(source=source, backgrounds=backgrounds, data=_absolute(data))
 
 
 def _absolute(location: Location) -> str | None:

@@ -16,15 +16,23 @@ from seqsym.console import notice
 from seqsym.errors import SeqsymError
 from seqsym.generators.catalog import load_data
 from seqsym.generators.data import Data, Locations
-from seqsym.generators.draws import Draws, Integers
+from seqsym.generators.draws import Epochs
 from seqsym.generators.fingerprint import fingerprint
 from seqsym.generators.recipe import Recipe, Split
-from seqsym.generators.sequences import Batch, Device, Indices, Sequences, as_floats, index_array
-from seqsym.scores.prediction import prediction_error
-from seqsym.scores.subject import Subject
-from seqsym.scores.suite import Metrics
-from seqsym.shards.read import StoredSplit
-from seqsym.shards.verify import read_manifest
+from seqsym.generators.sequences import (
+    Batch,
+    Device,
+    Generator,
+    Indices,
+    Sequences,
+    as_floats,
+    index_array,
+)
+from seqsym.scores.errors import prediction_error
+from seqsym.scores.model import ScoredModel
+from seqsym.scores.score import Metrics
+from seqsym.shards.read import StoredSplit, read_manifest
+from seqsym.sources.source import Unavailable
 
 BYTES_AT_ONCE = {"cpu": 4 << 20, "cuda": 64 << 20}
 """Batches are made many at a time, which spreads the cost of a call and of a copy to the GPU."""
@@ -66,17 +74,28 @@ class RunData:
         return data
 
     @cached_property
+    def missing(self) -> str | None:
+        """What to do about a source that cannot be had."""
+        try:
+            self.required("test")
+        except Unavailable as error:
+            return str(error)
+        return None
+
+    @cached_property
     def config(self) -> DataConfig:
         recipe = self.recipe.model_dump(mode="json", by_alias=True)
         if self.manifest is None:
-            assert self.fresh is not None
-            return DataConfig(recipe=recipe, sources=self.fresh.sources)
+            fresh = None if self.missing else self.fresh
+            return DataConfig(recipe=recipe, sources=fresh.sources if fresh else {})
         stored = {name: split.fingerprint for name, split in self.manifest.splits.items()}
         return DataConfig(recipe=recipe, sources=self.manifest.sources, stored=stored)
 
     @cached_property
     def task(self) -> Task:
-        return task_of(self.recipe, self.required("test").frame_shape)
+        return task_of(
+            self.recipe, self.recipe.FRAME if self.missing else self.required("test").frame_shape
+        )
 
     def split(self, name: str) -> Sequences | None:
         """Sequences for scoring: the folder's if it has them, else rendered with seed 0."""
@@ -132,7 +151,7 @@ class RunData:
             order = None
         else:
             sequences = self.required("train")
-            order = _Epochs(seed, len(sequences))
+            order = Epochs(seed, len(sequences))
         batch_bytes = size * sequences.length * prod(sequences.frame_shape)
         at_once = max(1, BYTES_AT_ONCE[device.type] // batch_bytes)
         for first in steps[::at_once]:
@@ -151,7 +170,10 @@ class RunData:
                 found["labels"][name] = sequences.written.labels_fingerprint
             elif sequences is not None:
                 hashes = fingerprint(sequences)
-                found["frames"][name], found["labels"][name] = hashes.whole, hashes.labels
+                found["frames"][name], found["labels"][name] = (
+                    hashes.frames_and_labels,
+                    hashes.labels,
+                )
         return found
 
     @cached_property
@@ -159,9 +181,9 @@ class RunData:
         splits = {name: split for name in ("test", "long") if (split := self.split(name))}
         scores = {}
         for baseline, model in untrained(self.required("train")).items():
-            subject = Subject(model, self.recipe.context, torch.device("cpu"))
+            scored = ScoredModel(model, baseline, self.recipe.context, torch.device("cpu"))
             scores[baseline] = {
-                name: {"prediction_error": prediction_error(subject, split)}
+                name: {"prediction_error": prediction_error(scored, split)}
                 for name, split in splits.items()
             }
         return scores
@@ -170,31 +192,16 @@ class RunData:
 class _Kept(Sequences):
     """A split that the scores go through many times, rendered only once."""
 
-    def __init__(self, source: Sequences) -> None:
-        self.source, self.split, self.frame_shape = source, source.split, source.frame_shape
-        self.count, self.length = source.count, source.length
+    def __init__(self, generator: Generator) -> None:
+        self.generator = generator
+        for name in ("split", "frame_shape", "count", "length", "periods"):
+            setattr(self, name, getattr(generator, name))
 
     def batch(self, indices: Indices, device: Device = "cpu") -> Batch:
-        chosen = _whole(self.source).take(index_array(indices).tolist())
+        chosen = _rendered_once(self.generator).take(index_array(indices).tolist())
         return chosen._replace(frames=chosen.frames.to(device))
 
 
 @lru_cache(maxsize=3)  # one dataset's test, val and long
-def _whole(sequences: Sequences) -> Batch:
+def _rendered_once(sequences: Sequences) -> Batch:
     return sequences.batch(range(len(sequences)))
-
-
-class _Epochs:
-    """Turns places in an endless stream into indices of a finite split, each once an epoch."""
-
-    def __init__(self, seed: int, count: int) -> None:
-        self.draws, self.count = Draws(seed, "train", np.arange(count)), count
-        self.epoch, self.order = -1, np.arange(0)
-
-    def __call__(self, places: Integers) -> Integers:
-        epochs, indices = np.divmod(places, self.count)
-        for epoch in np.unique(epochs).tolist():
-            if epoch != self.epoch:
-                self.epoch, self.order = epoch, self.draws.bits(f"epoch {epoch}").argsort()
-            indices[epochs == epoch] = self.order[indices[epochs == epoch]]
-        return indices

@@ -1,9 +1,9 @@
-"""A run of the authors' code, turned into one of ours. Only this file knows their names."""
+"""A run of the authors' code, turned into one of ours. A family knows its own names there."""
 
 import math
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 import yaml
@@ -17,11 +17,11 @@ from seqsym.bench.checkpoint import save_weights
 from seqsym.bench.config import Config, DataConfig
 from seqsym.errors import SeqsymError, unknown
 from seqsym.files import exclusive
-from seqsym.generators.catalog import load_recipe
+from seqsym.generators.catalog import FAMILIES, load_recipe
 from seqsym.generators.recipe import Recipe
-from seqsym.scores.subject import seeded
-from seqsym.settings import MAX_TOML_BYTES, Settings, Table, validate
-from seqsym.sources.tensors import load_tensors
+from seqsym.scores.model import seeded
+from seqsym.settings import MAX_TOML_BYTES, Settings, Values, validate
+from seqsym.sources.local import load_tensors
 
 METHODS = {
     "SeqAELSTSQ": "msp",
@@ -32,11 +32,6 @@ METHODS = {
     "CPC": "cpc",
     "ResNetwProjHead": "simclr",
 }
-DATASETS = {
-    "SequentialMNIST": "mnist",
-    "ThreeDimShapesDataset": "3dshapes",
-    "SmallNORBDataset": "smallnorb",
-}
 OPTIONS = {
     "dim_a": "a",
     "dim_m": "m",
@@ -44,13 +39,6 @@ OPTIONS = {
     "temp": "temperature",
     "dim_mlp": "hidden",
     "dim_head": "projection",
-}
-MOTIONS = {
-    "max_angle_velocity_ratio": ("angle.velocity", math.pi),
-    "max_angle_accl_ratio": ("acceleration.angle", math.pi),
-    "max_color_velocity_ratio": ("hue.velocity", 0.5),
-    "max_color_accl_ratio": ("acceleration.hue", 0.5),
-    "max_pos": ("translation.range", 1),
 }
 
 
@@ -78,16 +66,8 @@ class _ModelArguments(Settings):
     discretized: Literal[False] = False
 
 
-class _DataArguments(BaseModel):
+class _DataArguments(BaseModel, extra="allow"):
     T: PositiveInt = 3
-    max_T: PositiveInt = 9
-    only_use_digit4: bool = False
-    backgrnd: bool = False
-    max_angle_velocity_ratio: tuple[float, float] = (-0.5, 0.5)
-    max_angle_accl_ratio: tuple[float, float] = (0, 0)
-    max_color_velocity_ratio: tuple[float, float] = (-0.5, 0.5)
-    max_color_accl_ratio: tuple[float, float] = (0, 0)
-    max_pos: tuple[float, float] = (-10, 10)
 
 
 class _LoopArguments(BaseModel):
@@ -98,7 +78,7 @@ class _LoopArguments(BaseModel):
 
 class _Model(BaseModel):
     name: str
-    args: Table = {}
+    args: Values = {}
 
 
 class _Data(BaseModel):
@@ -120,7 +100,7 @@ class _Theirs(BaseModel):
     seed: NonNegativeInt = 1
 
 
-def import_run(logdir: Path, out: Path, changes: Table | None = None) -> Config:
+def import_run(logdir: Path, out: Path, changes: Values | None = None) -> Config:
     """Write config.json and the weights. `changes` are to the recipe that will score the run."""
     theirs = _read_config(logdir / "config.yml")
     if theirs.model.name not in METHODS:
@@ -197,19 +177,12 @@ def _read_snapshot(logdir: Path) -> tuple[int, dict[str, Tensor]]:
     return step, tensors
 
 
-def _recipe(data: _Data, context: int, changes: Table) -> Recipe:
-    if data.name not in DATASETS:
-        raise unknown("train_data.name in config.yml:", data.name, DATASETS)
-    name, given = DATASETS[data.name], data.args
-    values: dict[str, Any] = {"context": context, "predicted": given.T - context}
-    if name == "mnist":
-        values |= {"digits": 4 if given.only_use_digit4 else "all", "backgrounds": given.backgrnd}
-        for key, (ours, unit) in MOTIONS.items():
-            values[ours] = [bound * unit for bound in getattr(given, key)]
-        if any(given.max_pos):
-            values["translation.span"] = given.max_T
-        if any(given.max_angle_accl_ratio + given.max_color_accl_ratio):
-            name = "mnist-accel"
+def _recipe(data: _Data, context: int, changes: Values) -> Recipe:
+    given = data.args
+    known = (f.recipe.from_authors(data.name, given.model_dump()) for f in FAMILIES.values())
+    if not (found := next(filter(None, known), None)):
+        raise SeqsymError(f"Unknown train_data.name in config.yml: '{data.name}'.")
+    name, values = found[0], found[1] | {"context": context, "predicted": given.T - context}
     for split, length in load_recipe(name).lengths:
         values[f"lengths.{split}"] = max(length, given.T)
     return load_recipe(name, values | changes)

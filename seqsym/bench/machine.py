@@ -11,8 +11,8 @@ import torch
 from seqsym import __version__
 from seqsym.baselines.presets import TIERS, Tier, Training
 from seqsym.console import notice
-from seqsym.content import ROOT
 from seqsym.errors import SeqsymError, unknown
+from seqsym.files import ROOT
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -61,7 +61,7 @@ def hardware(device: torch.device) -> str:
         )
         name = next((line.partition(":")[2].strip() for line in models), name)
     threads = torch.get_num_threads()
-    return f"{name}, {threads} thread{'s' * (threads > 1)}"
+    return f"{name}, {threads} {'threads' if threads > 1 else 'thread'}"
 
 
 def fast_at_bfloat16(device: torch.device) -> bool:

@@ -1,16 +1,19 @@
 """From what a user asks for to the runs that it stands for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from numbers import Integral
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, TypeVar
 
 import torch
 from pydantic import PositiveInt
 
-from seqsym.baselines.method import Task
+from seqsym.baselines.networks import NETWORKS, takes_centring
 from seqsym.baselines.presets import (
+    Preset,
+    Tier,
     Training,
     default_preset,
     load_preset,
@@ -19,52 +22,121 @@ from seqsym.baselines.presets import (
 )
 from seqsym.baselines.registry import MethodSpec, find_method, registered
 from seqsym.bench.config import Config, Paths
-from seqsym.bench.data import RunData, task_of
-from seqsym.bench.paper import METHODS_BY_DATASET
-from seqsym.bench.request import RECIPE_KEYS, Request, is_recipe_key, spelt_out
-from seqsym.bench.room import check_room_for
+from seqsym.bench.cost import check_disk_for
+from seqsym.bench.data import RunData
 from seqsym.bench.run import Run
 from seqsym.bench.standard import PAPER_SEEDS, budget
 from seqsym.console import notice
 from seqsym.errors import SeqsymError, unknown
+from seqsym.generators.catalog import (
+    FAMILIES,
+    built_in,
+    load_recipe,
+    methods_in_paper,
+    parse_recipe,
+)
+from seqsym.generators.data import Locations
 from seqsym.generators.recipe import Recipe
-from seqsym.settings import Settings, Table, validate
-from seqsym.sources.source import Unavailable
+from seqsym.settings import Settings, Values, merge, validate
+from seqsym.shards.read import read_manifest
+from seqsym.sources.source import SAMPLE
 
+Item = TypeVar("Item")
+
+ALL = "all"
+DEFAULT_DATASET = {"quick": "mnist-spin", "paper": "mnist"}
 DEFAULT_SEEDS = {"quick": (1,), "paper": PAPER_SEEDS}
+RECIPE_KEYS = {key for family in FAMILIES.values() for key in family.recipe.model_fields}
 
 
-class Work(NamedTuple):
-    """What is known of a run even without its sources."""
+@dataclass(frozen=True)
+class Request:
+    methods: Sequence[str | type]
+    """Names, files or classes; or ALL."""
+    tier: Tier
+    datasets: Sequence[str | Path] = ()
+    seeds: Sequence[int] = ()
+    settings: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """Each key's values; there is a run for every combination."""
+    locations: Locations = field(default_factory=Locations)
+    data: Path | None = None
+    out: Path = Path("runs")
+    preset: Preset | None = None
+    dev: bool = False
+    """Whether to score `val` alone."""
 
-    method: MethodSpec
-    dataset: str
-    seed: int
-    task: Task
-    options: Table
-    training: Training
+    @property
+    def whole_paper(self) -> bool:
+        return self.tier == "paper" and ALL in self.methods and ALL in self.datasets
+
+    def changes(self, to_recipe: bool) -> list[Values]:
+        """Each combination of the settings that are the recipe's, or of those that are not."""
+        chosen = {k: v for k, v in self.settings.items() if is_recipe_key(k) == to_recipe}
+        return [dict(zip(chosen, values, strict=True)) for values in product(*chosen.values())]
+
+    def leave_out(self, reason: str) -> None:
+        """What was asked for by name is refused, and what came with `all` is skipped."""
+        if ALL not in (*self.methods, *self.datasets):
+            raise SeqsymError(reason)
+        notice(f"Skipped: {reason}")
+
+    def each_dataset(self) -> Iterator[RunData]:
+        everything = [n for n in built_in() if methods_in_paper(n) or not self.whole_paper]
+        names = spelt_out(self.datasets, everything)
+        for changes in self.changes(to_recipe=True):
+            stored = _stored_recipe(self.data, changes) if self.data else None
+            asked = names or ([] if stored else [DEFAULT_DATASET[self.tier]])
+            recipes = [load_recipe(name, changes) for name in asked]
+            if stored:
+                fresh = [recipe for recipe in recipes if not _same(recipe, stored)]
+                if recipes and len(fresh) == len(recipes):
+                    raise SeqsymError(
+                        f"{self.data} holds {stored.name}, not {', '.join(map(str, names))}. "
+                        "Omit --dataset."
+                    )
+                recipes = fresh
+            yield from filter(None, map(self._streamed, recipes))
+            if stored:
+                yield RunData(stored, self.locations, self.data)
+
+    def _streamed(self, recipe: Recipe) -> RunData | None:
+        if recipe.TRAINS_ON_SHARDS:
+            self.leave_out(
+                f"{recipe.name} is too slow to render during training. "
+                "Write it with `seqsym generate`, and give its folder as --data."
+            )
+            return None
+        given = self.locations
+        if self.tier == "quick" and recipe.HAS_SAMPLE:
+            given = Locations(given.source or SAMPLE, given.backgrounds or SAMPLE)
+        return RunData(recipe, given)
 
 
-@dataclass
-class Plan:
-    runs: list[Run] = field(default_factory=list)
-    blocked: list[Work] = field(default_factory=list)
-    """Runs that lack a source."""
-    missing: dict[str, str] = field(default_factory=dict)
-    """For each of their datasets, what to do about it."""
-
-    def check(self, device: torch.device, at_once: int = 1) -> None:
-        """Find nothing to run, a fault in a user's method, or too little disk, before any start."""
-        if not self.runs:
-            raise Unavailable("\n".join(dict.fromkeys(self.missing.values())))
-        left = [run for run in self.runs if not run.finished]
-        for run in {run.kind: run for run in left if run.method.code}.values():
-            run.check(device)
-        check_room_for(left, at_once)
+def is_recipe_key(key: str) -> bool:
+    return key.partition(".")[0] in RECIPE_KEYS
 
 
-def plan(request: Request) -> Plan:
-    """The runs, each checked as far as it can be without building its model."""
+def spelt_out(chosen: Sequence[Item], everything: Iterable[str]) -> list[Item | str]:
+    return [item for one in chosen for item in (everything if one == ALL else [one])]
+
+
+def _same(recipe: Recipe, other: Recipe) -> bool:
+    return recipe.name == other.name or recipe.definition() == other.definition()
+
+
+def _stored_recipe(folder: Path, changes: Values) -> Recipe:
+    manifest = read_manifest(folder)
+    recipe = parse_recipe(merge(manifest.recipe, changes), f"the settings for {folder}")
+    if recipe.definition() != manifest.parsed_recipe().definition():
+        raise SeqsymError(f"The recipe of the shards in {folder} cannot be changed. Omit --data.")
+    return recipe
+
+
+def plan(request: Request) -> list[Run]:
+    """The runs, each checked as far as it can be without building its model.
+
+    Those that lack a source are among them: see `RunData.missing`.
+    """
     methods = [find_method(method) for method in spelt_out(request.methods, registered())]
     _check_keys(request, methods)
     for method in methods:
@@ -73,22 +145,19 @@ def plan(request: Request) -> Plan:
                 f"{method.name} does not take {', '.join(unused)} from {method.preset}'s preset, "
                 "so it has the paper's. To take them, pass `**options` on to the base class."
             )
-    found, runs = Plan(), dict[Path, Run]()
-    for data in request.each_dataset():
-        try:
-            task = data.task
-        except Unavailable as error:
-            found.missing[data.recipe.name] = str(error)
-            found.blocked += _work(request, methods, data, task_of(data.recipe, data.recipe.FRAME))
-            continue
-        for work in _work(request, methods, data, task):
-            config = _config(work, data, request)
-            folder = request.out / config.folder_name()
-            runs[folder] = Run(config, work.method, data, folder)
-    found.runs = list(runs.values())
-    if not (found.runs or found.blocked):
+    pairs = product(request.each_dataset(), methods)
+    runs = {run.folder: run for data, method in pairs for run in _runs(request, method, data)}
+    if not runs:
         raise SeqsymError("That leaves nothing to run.")
-    return found
+    return list(runs.values())
+
+
+def check(runs: Sequence[Run], device: torch.device, at_once: int = 1) -> None:
+    """Find a fault in a user's code, or too little disk, before any run starts."""
+    left = [run for run in runs if not run.finished]
+    for run in {run.kind: run for run in left if run.method.code}.values():
+        run.check(device)
+    check_disk_for(left, at_once)
 
 
 def _check_keys(request: Request, methods: Sequence[MethodSpec]) -> None:
@@ -104,26 +173,38 @@ def _check_keys(request: Request, methods: Sequence[MethodSpec]) -> None:
             raise SeqsymError(f"A seed must be a whole number from 0 to 2⁶³ − 1, not {seed}.")
 
 
-def _work(
-    request: Request, methods: Sequence[MethodSpec], data: RunData, task: Task
-) -> Iterator[Work]:
+def _runs(request: Request, method: MethodSpec, data: RunData) -> Iterator[Run]:
     recipe, tier = data.recipe, request.tier
-    for method in methods:
-        if request.whole_paper and method.name not in METHODS_BY_DATASET.get(recipe.name, ()):
-            continue
-        if reason := method.unsuitable(task):
-            request.leave_out(f"{method.name} cannot run on {recipe.name}: {reason}.")
-            continue
-        for changes in request.changes(to_recipe=False):
-            values = load_preset(method, tier, request.preset) | changes
-            values |= _steps_and_batch(request, method, recipe, values, changes)
-            if values.get("centring") == "auto":
-                values["centring"] = values["network"] == "compact" and recipe.suits_centring
-            for_training = {key: values[key] for key in Training.model_fields if key in values}
-            training = validate(Training, for_training, f"the settings for {method.name}")
-            options = {k: v for k, v in values.items() if k in method.options.model_fields}
-            for seed in request.seeds or DEFAULT_SEEDS[tier]:
-                yield Work(method, recipe.name, seed, task, method.resolve(options), training)
+    if request.whole_paper and method.name not in methods_in_paper(recipe.name):
+        return
+    if reason := method.unsuitable(data.task):
+        request.leave_out(f"{method.name} cannot run on {recipe.name}: {reason}.")
+        return
+    for changes in request.changes(to_recipe=False):
+        values = load_preset(method, tier, request.preset) | changes
+        values |= _steps_and_batch(request, method, recipe, values, changes)
+        if values.get("centring") == "auto":
+            network = NETWORKS.find(values["network"]).value
+            values["centring"] = recipe.suits_centring and takes_centring(network)
+        for_training = {key: values[key] for key in Training.model_fields if key in values}
+        options = {key: values[key] for key in method.options.model_fields if key in values}
+        for seed in request.seeds or DEFAULT_SEEDS[tier]:
+            config = Config(
+                dataset=recipe.name,
+                method=method.name,
+                tier=tier,
+                seed=seed,
+                preset=request.preset or default_preset(method, tier),
+                dev=request.dev,
+                data=data.config,
+                task=data.task,
+                training=validate(Training, for_training, f"the settings for {method.name}"),
+                options=method.resolve(options),
+                code=method.code,
+                declares=method.declares,
+                paths=Paths.of(data.locations, data.folder),
+            )
+            yield Run(config, method, data, request.out / config.folder_name())
 
 
 class _Amounts(Settings, extra="ignore"):
@@ -133,8 +214,8 @@ class _Amounts(Settings, extra="ignore"):
 
 
 def _steps_and_batch(
-    request: Request, method: MethodSpec, recipe: Recipe, values: Table, changes: Table
-) -> Table:
+    request: Request, method: MethodSpec, recipe: Recipe, values: Values, changes: Values
+) -> Values:
     """From whichever of the steps, the batch size and the number of sequences were given."""
     given, tier = validate(_Amounts, values, f"the settings for {method.name}"), request.tier
     batch, steps = given.batch_size, given.steps
@@ -154,21 +235,3 @@ def _steps_and_batch(
         notice(f"Batches of {allowed // steps} keep {steps:,} steps within the budget.")
         return {"batch_size": allowed // steps}
     return {}
-
-
-def _config(work: Work, data: RunData, request: Request) -> Config:
-    return Config(
-        dataset=work.dataset,
-        method=work.method.name,
-        tier=request.tier,
-        seed=work.seed,
-        preset=request.preset or default_preset(work.method, request.tier),
-        dev=request.dev,
-        data=data.config,
-        task=work.task,
-        options=work.options,
-        training=work.training,
-        code=work.method.code,
-        declares=work.method.declares,
-        paths=Paths.of(data.locations, data.folder),
-    )

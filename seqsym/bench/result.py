@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field, NonNegativeInt
 
 from seqsym.errors import SeqsymError
-from seqsym.records import Record
+from seqsym.settings import Record
 from seqsym.sources.source import SourceInfo
 
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from seqsym.baselines.presets import Tier
 from seqsym.bench.config import Setup
 from seqsym.bench.data import RunData
-from seqsym.bench.result import Cost
 from seqsym.generators.catalog import built_in, published_fingerprint
 from seqsym.generators.recipe import SPLITS, Recipe
 from seqsym.sources.source import SourceInfo
@@ -28,6 +27,8 @@ def data_departures(setup: Setup, data: RunData) -> list[str]:
     changed = [key for key, value in recipe.definition().items() if value != usual.get(key)]
     reasons = [f"the recipe has other {', '.join(changed)}"] if changed else []
 
+    if data.missing:
+        return reasons
     wants_sample = setup.tier == "quick" and recipe.HAS_SAMPLE
     for role, source in setup.data.sources.items():
         if source.is_sample != wants_sample or not source.published:
@@ -45,18 +46,20 @@ def budget(recipe: Recipe, tier: Tier, method: str) -> int:
     return getattr(recipe, tier).steps * BATCH * (2 if method in DOUBLE_BUDGET else 1)
 
 
-def budget_departures(standard: Recipe, tier: Tier, method: str, cost: Cost) -> list[str]:
+def budget_departures(
+    standard: Recipe, tier: Tier, method: str, sequences: int | None
+) -> list[str]:
     allowed = budget(standard, tier, method)
-    if cost.training_sequences is None:
+    if sequences is None:
         return ["its training budget is not declared"]
-    if cost.training_sequences > allowed:
-        return [f"{cost.training_sequences:,} sequences are over the budget of {allowed:,}"]
+    if sequences > allowed:
+        return [f"{sequences:,} sequences are over the budget of {allowed:,}"]
     return []
 
 
-def training_departures(setup: Setup, data: RunData, cost: Cost) -> list[str]:
+def training_departures(setup: Setup, data: RunData, sequences: int | None) -> list[str]:
     standard = built_in().get(setup.dataset, data.recipe)
-    reasons = budget_departures(standard, setup.tier, setup.method, cost)
+    reasons = budget_departures(standard, setup.tier, setup.method, sequences)
     if data.manifest and setup.origin == "bench":
         count, usual = data.manifest.splits["train"].count, standard.counts.train
         if not standard.TRAINS_ON_SHARDS:
@@ -90,11 +93,10 @@ def _scoring_departures(data: RunData, standard: Recipe) -> list[str]:
 def fingerprint_departures(
     dataset: str, sources: Mapping[str, SourceInfo], found: Mapping[str, Mapping[str, str]]
 ) -> list[str]:
-    ordered = [sources[role] for role in sorted(sources, key=lambda role: role == "backgrounds")]
     return [
         f"the {kind} of {split} do not have the published fingerprint"
-        for kind, used in (("frames", ordered), ("labels", ordered[:1]))
+        for kind in ("frames", "labels")
         for split in ("test", "long")
-        if published_fingerprint(dataset, kind, used, split)
+        if published_fingerprint(dataset, kind, sources, split)
         not in (None, found.get(kind, {}).get(split))
     ]

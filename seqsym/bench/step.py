@@ -14,7 +14,9 @@ from seqsym.baselines.networks.layers import MixedPrecision
 from seqsym.baselines.presets import Training
 from seqsym.bench.machine import fast_at_bfloat16, precision
 from seqsym.console import notice
-from seqsym.scores.subject import tf32
+from seqsym.errors import SeqsymError
+from seqsym.plugins import explained
+from seqsym.scores.model import described, fits, tf32
 
 
 class Stepper:
@@ -78,6 +80,28 @@ class Stepper:
             cause = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
             notice(f"Compiling failed, so training goes on eagerly. {cause}")
             self.compiled = None
+
+
+def try_training(model: Any, name: str, frames: Tensor) -> None:
+    if not can(model, "loss"):
+        raise SeqsymError(f"{name} has no loss() to train on. Add one, or use seqsym.evaluate.")
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise SeqsymError(f"{name} has no parameters to train. Use seqsym.evaluate to score it.")
+    for call in filter(lambda call: can(model, call), ("loss", "warmup_loss")):
+        with explained(f"{name}.{call}()"), torch.enable_grad():
+            loss = getattr(model, call)(frames)
+            if not fits(loss, ()):
+                raise SeqsymError(f"{name}.{call}() must give a scalar, not {described(loss)}.")
+            if not loss.requires_grad:
+                raise SeqsymError(f"{name}.{call}() has no gradient. Is something detached?")
+            loss.backward()
+    if can(model, "optimizer"):
+        with explained(f"{name}.optimizer()"):
+            optimizer = model.optimizer(1e-3)
+        if not isinstance(optimizer, torch.optim.Optimizer):
+            raise SeqsymError(f"{name}.optimizer() must give one torch optimiser.")
+        with explained(f"A step of {name}'s optimiser"):
+            optimizer.step()
 
 
 def _optimizer(model: Any, training: Training, device: torch.device) -> torch.optim.Optimizer:

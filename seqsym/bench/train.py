@@ -13,14 +13,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from seqsym.baselines.method import is_gpu_ready
 from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint
 from seqsym.bench.config import Config
 from seqsym.bench.data import RunData
 from seqsym.bench.step import Stepper, kernels
 from seqsym.console import Bar, duration, notice, progress
-from seqsym.files import write_whole
+from seqsym.files import write_file
 from seqsym.scores.matrices import orthogonality
-from seqsym.scores.subject import Subject, scoring
+from seqsym.scores.model import ScoredModel, scoring
 
 LOG = "log.jsonl"
 LOG_EVERY = 50
@@ -41,8 +42,7 @@ def train(
 ) -> Progress:
     """Train from the folder's checkpoint, or from the start, to the last step."""
     training = config.training
-    # A user's code may count on the usual memory layout.
-    stepper = Stepper(model.train(), training, device.type == "cuda" and config.code is None)
+    stepper = Stepper(model.train(), training, device.type == "cuda" and is_gpu_ready(model))
     state = load_checkpoint(folder, model, stepper.optimizer)
     if state.step:
         notice(f"Resuming at step {state.step:,}.")
@@ -92,7 +92,9 @@ def _finite(model: Any) -> bool:
 def _watched(model: Any, context: Tensor) -> dict[str, float]:
     """What the log follows besides the loss, on one training batch."""
     with scoring(model):
-        matrices = Subject(model, context.shape[1], context.device).matrices(context)
+        matrices = ScoredModel(
+            model, type(model).__name__, context.shape[1], context.device
+        ).matrices(context)
     if matrices is None or not matrices.isfinite().all():
         return {}
     return {"orthogonality": orthogonality(matrices)}
@@ -103,7 +105,7 @@ def _log(state: Progress, stepper: Stepper, context: Tensor, folder: Path, bar: 
     rate = stepper.peaks[0] * stepper.training.rate(state.step - 1)
     entry = {"step": state.step, "loss": loss, "lr": rate, "seconds": state.seconds}
     state.log.append(entry | _watched(stepper.model, context))
-    write_whole(folder / LOG, "".join(f"{json.dumps(entry)}\n" for entry in state.log))
+    write_file(folder / LOG, "".join(f"{json.dumps(entry)}\n" for entry in state.log))
 
     bar.advance(0, note=f"loss {loss:.2f}")
     passed_a_tenth = 10 * state.step // steps > 10 * (state.step - len(state.losses)) // steps

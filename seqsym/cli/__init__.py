@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from seqsym import __version__
-from seqsym.cli import datasets, leaderboard, results, runs
+from seqsym.cli import datasets, leaderboard, runs
 from seqsym.errors import SeqsymError
 
 
@@ -38,7 +38,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*datasets.COMMANDS, *runs.COMMANDS, *results.COMMANDS, *leaderboard.COMMANDS],
+    commands=[*datasets.COMMANDS, *runs.COMMANDS, *leaderboard.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="seqsym")

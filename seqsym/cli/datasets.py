@@ -1,5 +1,6 @@
 """Commands for datasets and their sources."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -7,7 +8,7 @@ import click
 
 from seqsym.cli import options
 from seqsym.console import notice
-from seqsym.errors import SeqsymError
+from seqsym.errors import SeqsymError, unknown
 
 if TYPE_CHECKING:
     from seqsym.generators.data import Data, Locations
@@ -64,8 +65,7 @@ def _data(
 )
 @length_option
 @seed_option
-@options.source
-@options.backgrounds
+@options.locations
 @click.option("--encoding", type=click.Choice(["npy", "png"]), default="npy", show_default=True)
 @set_option
 @click.option(
@@ -99,8 +99,7 @@ def generate(
     count: int | None,
     length: int | None,
     seed: int,
-    source: str | None,
-    backgrounds: str | None,
+    locations: "Locations",
     encoding: Literal["npy", "png"],
     assignments: tuple[str, ...],
     shard_size: int | None,
@@ -115,19 +114,17 @@ def generate(
     DATASET is a name from `seqsym list`, or the path of a recipe. The same command again finishes
     an interrupted job, and mends damaged shards.
     """
-    from seqsym.generators.data import Locations
-    from seqsym.launch.shards import write_on
+    from seqsym.launch.slurm import write_on
     from seqsym.shards.card import summary
-    from seqsym.shards.job import plan
-    from seqsym.shards.parts import WHOLE, Part
+    from seqsym.shards.job import EVERYTHING, Share, plan
     from seqsym.shards.write import write_dataset
 
     if part and cluster:
         raise SeqsymError("--slurm shares out the shards by itself. Omit --part.")
     if cluster:
         cluster.check()
-    share = Part.parse(part) if part else WHOLE
-    locations = Locations(source, backgrounds, fall_back=not (part or cluster))
+    share = Share.parse(part) if part else EVERYTHING
+    locations = replace(locations, fall_back=not (part or cluster))
     data = _data(dataset, digits, assignments, locations)
     job = plan(
         data,
@@ -138,7 +135,7 @@ def generate(
         encoding=encoding,
         shard_size=shard_size,
     )
-    folder = out or Path("data") / (job.dataset + "-sample" * job.sample)
+    folder = out or Path("data") / (f"{job.dataset}-sample" if job.sample else job.dataset)
     manifest = (
         write_on(cluster, jobs, locations, job, folder, workers)
         if cluster
@@ -154,10 +151,10 @@ def generate(
 @click.argument("folder", metavar="DIR", type=options.EXISTING_FOLDER)
 def verify(folder: Path) -> None:
     """Check shards against their manifest and the published fingerprints."""
-    from seqsym.shards import verify
+    from seqsym.shards import read
 
     failures = 0
-    for finding in verify.verify(folder):
+    for finding in read.verify(folder):
         click.echo(f"{'ok  ' if finding.ok else 'FAIL'}  {finding.text}")
         failures += not finding.ok
     if failures:
@@ -177,8 +174,7 @@ def verify(folder: Path) -> None:
 @options.digits
 @length_option
 @seed_option
-@options.source
-@options.backgrounds
+@options.locations
 @set_option
 def preview(
     dataset: str,
@@ -188,26 +184,22 @@ def preview(
     digits: str | None,
     length: int | None,
     seed: int,
-    source: str | None,
-    backgrounds: str | None,
+    locations: "Locations",
     assignments: tuple[str, ...],
 ) -> None:
     """Draw a dataset as film strips (.png) or an animation (.gif)."""
-    from seqsym.generators.data import Locations
     from seqsym.generators.preview import save_preview
     from seqsym.generators.sequences import Sequences
-    from seqsym.shards.dataset import is_folder
-    from seqsym.shards.read import StoredSplit
-    from seqsym.shards.verify import read_manifest
+    from seqsym.shards.read import StoredSplit, is_folder, read_manifest
 
     sequences: Sequences
     if is_folder(dataset):
-        if digits or length or seed or source or backgrounds or assignments:
+        if digits or length or seed or locations.source or locations.backgrounds or assignments:
             raise SeqsymError("Shards are shown as they are; only --split and --count apply.")
         manifest = read_manifest(Path(dataset))
         sequences = StoredSplit(Path(dataset), manifest, split or manifest.shown_split())
     else:
-        data = _data(dataset, digits, assignments, Locations(source, backgrounds, fall_back=True))
+        data = _data(dataset, digits, assignments, replace(locations, fall_back=True))
         sequences = data.split(split or "test", seed, length)
     save_preview(sequences, out, count)
     click.echo(out)
@@ -217,15 +209,13 @@ def preview(
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 def fetch(sources: tuple[str, ...]) -> None:
     """Download and check sources into the cache. `seqsym list` names them."""
-    from seqsym.sources.catalog import fetch_source
+    from seqsym.generators.catalog import standard_sources
 
+    known = {name: source.fetch for name, source in standard_sources().items() if source.fetch}
     for name in sources:
-        path = fetch_source(name)
-        if name == "kubric":
-            from seqsym.generators.kubric.renderer import renderer
-
-            renderer("cpu").describe()  # which names any system library that is missing
-        click.echo(f"{name}: {path}")
+        if name not in known:
+            raise unknown("source", name, known)
+        click.echo(f"{name}: {known[name]()}")
 
 
 @click.command("list")
@@ -233,15 +223,17 @@ def list_() -> None:
     """Show the datasets, methods, tiers and pretrained models, and which sources are at hand."""
     from seqsym.baselines.presets import PRESET_NAMES, TIERS
     from seqsym.baselines.registry import BUILT_IN, registered
-    from seqsym.generators.catalog import built_in
-    from seqsym.leaderboard.weights import shipped
-    from seqsym.sources.catalog import at_hand
+    from seqsym.generators.catalog import built_in, standard_sources
+    from seqsym.leaderboard.verify import shipped
     from seqsym.sources.download import cache_dir
+    from seqsym.sources.source import StandardSource
 
-    sources = {
-        name: "at hand" if is_here else f"not at hand: seqsym fetch {name}"
-        for name, is_here in at_hand().items()
-    } | {"shapenet": "yours to bring, with --source"}
+    def state(source: StandardSource) -> str:
+        if source.at_hand is None:
+            return "yours to bring, with --source"
+        return "at hand" if source.at_hand() else f"not at hand: seqsym fetch {source.name}"
+
+    sources = {name: state(source) for name, source in standard_sources().items() if source.fetch}
     methods = dict.fromkeys(registered(), "From an installed package")
     methods |= {name: (cls.__doc__ or "").partition("\n")[0] for name, cls in BUILT_IN.items()}
     for heading, entries in {

@@ -1,12 +1,16 @@
 """Commands for the leaderboard."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from seqsym.cli import options
-from seqsym.content import INSTALLED, LEADERBOARD
 from seqsym.errors import SeqsymError, unknown
+from seqsym.files import INSTALLED, LEADERBOARD
+
+if TYPE_CHECKING:
+    from seqsym.generators.data import Locations
 
 folder_option = click.option(
     "--leaderboard", "folder", type=options.FOLDER, help="Its folder.  [default: seqsym's own]"
@@ -61,7 +65,7 @@ def leaderboard() -> None:
 )
 def check(folder: Path | None, base: Path | None) -> None:
     """Check every entry against the rules. No entry's code is run."""
-    from seqsym.leaderboard.check import check
+    from seqsym.leaderboard.rules import check
 
     entries = check(folder or LEADERBOARD, base)
     click.echo(f"ok: {len(entries)} entries, {sum(len(entry.runs) for entry in entries)} runs")
@@ -73,7 +77,7 @@ def check(folder: Path | None, base: Path | None) -> None:
 def build(folder: Path | None, out: Path) -> None:
     """Write the static site, and bring the Markdown table up to date."""
     from seqsym.leaderboard.board import boards
-    from seqsym.leaderboard.check import check
+    from seqsym.leaderboard.rules import check
     from seqsym.leaderboard.site import build_site
     from seqsym.leaderboard.submit import refresh
 
@@ -88,8 +92,7 @@ def build(folder: Path | None, out: Path) -> None:
 @click.argument("weights", nargs=-1, type=click.Path(True, path_type=Path))
 @click.option("--method", metavar="FILE.py:Class", help="Run this code of the submitter's.")
 @click.option("--data", type=options.EXISTING_FOLDER, help="Shards to score on, for shapenet.")
-@options.source
-@options.backgrounds
+@options.locations
 @options.device
 @folder_option
 def verify(
@@ -97,8 +100,7 @@ def verify(
     weights: tuple[Path, ...],
     method: str | None,
     data: Path | None,
-    source: str | None,
-    backgrounds: str | None,
+    locations: "Locations",
     device: str | None,
     folder: Path | None,
 ) -> None:
@@ -108,14 +110,13 @@ def verify(
     the weights that ship with the leaderboard are scored.
     """
     from seqsym.bench.machine import choose_device
-    from seqsym.generators.data import Locations
-    from seqsym.leaderboard.check import check
+    from seqsym.leaderboard.rules import check
     from seqsym.leaderboard.submit import refresh
     from seqsym.leaderboard.verify import verify
 
     if folder is None and INSTALLED:
         raise SeqsymError("Give the folder of a checkout's leaderboard with --leaderboard.")
-    folder, locations = folder or LEADERBOARD, Locations(source, backgrounds)
+    folder = folder or LEADERBOARD
     entries = {entry.name: entry for entry in check(folder)}
     if name not in entries:
         raise unknown("entry", name, entries)

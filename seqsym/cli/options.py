@@ -18,15 +18,29 @@ runs = click.argument(
     "folders", metavar="DIR...", nargs=-1, required=True, type=click.Path(True, path_type=Path)
 )
 digits = click.option("--digits", metavar="4|3,4|0-9|all", help="The digit classes to keep.")
-source = click.option(
+_source = click.option(
     "--source",
     metavar="PATH|sample",
     help="The source's files, or the embedded sample.  [default: the cache, or a download]",
 )
-backgrounds = click.option(
+_backgrounds = click.option(
     "--backgrounds", metavar="PATH|sample", help="A folder or tar archive of photos, or the sample."
 )
 device = click.option("--device", metavar="cpu|cuda[:N]", help="[default: cuda where there is one]")
+
+
+def locations(command: Command) -> Command:
+    """Adds --source and --backgrounds. The command gets them as one argument, `locations`."""
+
+    @_source
+    @_backgrounds
+    @wraps(command)
+    def with_locations(source: str | None, backgrounds: str | None, **given: Any) -> None:
+        from seqsym.generators.data import Locations
+
+        command(locations=Locations(source, backgrounds), **given)
+
+    return with_locations
 
 
 def assignments(description: str) -> Callable[[Command], Command]:

@@ -1,4 +1,4 @@
-"""Commands that make and score runs."""
+"""Commands that make, score and show runs."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -7,9 +7,10 @@ import click
 
 from seqsym.cli import options
 from seqsym.console import notice
-from seqsym.errors import SeqsymError
+from seqsym.errors import SeqsymError, unknown
 
 if TYPE_CHECKING:
+    from seqsym.generators.data import Locations
     from seqsym.launch.slurm import Cluster
 
 
@@ -54,8 +55,7 @@ if TYPE_CHECKING:
 @click.option("--steps", type=click.IntRange(1), metavar="N", help="[default: the tier's]")
 @options.assignments("Change the preset or the recipe. KEY=A,B,C makes a run for each value.")
 @click.option("--data", type=options.EXISTING_FOLDER, help="Train on these shards.")
-@options.source
-@options.backgrounds
+@options.locations
 @click.option(
     "--device",
     "devices",
@@ -83,8 +83,7 @@ def bench(
     steps: int | None,
     assignments: tuple[str, ...],
     data: Path | None,
-    source: str | None,
-    backgrounds: str | None,
+    locations: "Locations",
     devices: tuple[str, ...],
     cluster: "Cluster | None",
     dry_run: bool,
@@ -95,14 +94,13 @@ def bench(
 
     The same command again skips the runs that are done, and resumes one that was interrupted.
     """
+    from seqsym.bench.cost import dry_run as describe
     from seqsym.bench.machine import choose_devices, choose_tier
-    from seqsym.bench.plan import plan
-    from seqsym.bench.request import Request
-    from seqsym.generators.data import Locations
+    from seqsym.bench.plan import Request, check, plan
     from seqsym.launch import sweep
-    from seqsym.launch.dry_run import dry_run as describe
-    from seqsym.report.summary import summary
+    from seqsym.report.formats import summary
     from seqsym.settings import parse_sweep
+    from seqsym.sources.download import without_downloads
 
     if cluster and not tier:
         raise SeqsymError("--slurm needs --tier, since a login node has no GPU to choose it by.")
@@ -110,25 +108,29 @@ def bench(
     tier = choose_tier(tier, chosen[0])
     given = {"digits": digits, "steps": steps, "sequences": sequences}
     flags = {key: [value] for key, value in given.items() if value is not None}
-    settings, locations = parse_sweep(assignments) | flags, Locations(source, backgrounds)
+    settings = parse_sweep(assignments) | flags
     request = Request(methods, tier, datasets, seeds, settings, locations, data, out, preset, dev)
     if dry_run:
-        click.echo("\n".join(describe(request)))
+        with without_downloads():
+            click.echo("\n".join(describe(plan(request))))
         return
 
     if cluster:
         cluster.check()
     planned = plan(request)
-    planned.check(chosen[0], at_once=len(planned.runs) if cluster else len(chosen))
-    for dataset in planned.missing:
+    missing = {run.config.dataset: run.data.missing for run in planned if run.data.missing}
+    if not (runs := [run for run in planned if not run.data.missing]):
+        raise SeqsymError("\n".join(dict.fromkeys(missing.values())))
+    check(runs, chosen[0], at_once=len(runs) if cluster else len(chosen))
+    for dataset in missing:
         notice(f"A source of {dataset} is missing. The other runs go on.")
-    if cluster:
-        outcome = sweep.sweep_on(cluster, planned.runs, out, force)
-    else:
-        outcome = sweep.sweep(planned.runs, chosen, force)
-    if outcome.results:
-        click.echo(summary(outcome.results))
-    if failures := [*outcome.failures, *(f"{n}: {why}" for n, why in planned.missing.items())]:
+    causes = (
+        sweep.sweep_on(cluster, runs, out, force) if cluster else sweep.sweep(runs, chosen, force)
+    )
+    results, failures = sweep.outcome(runs, causes)
+    if results:
+        click.echo(summary(results))
+    if failures := failures + [f"{name}: {why}" for name, why in missing.items()]:
         raise SeqsymError("\n".join(["Not every run succeeded.", *failures]))
 
 
@@ -136,31 +138,28 @@ def bench(
 @click.argument("folder", metavar="RUN", type=options.EXISTING_FOLDER)
 @click.option("--method", metavar="FILE.py:Class", help="Your method's code, if it has moved.")
 @click.option("--data", type=options.EXISTING_FOLDER, help="The run's shards, if they have moved.")
-@options.source
-@options.backgrounds
+@options.locations
 @options.device
 def eval_(
     folder: Path,
     method: str | None,
     data: Path | None,
-    source: str | None,
-    backgrounds: str | None,
+    locations: "Locations",
     device: str | None,
 ) -> None:
     """Score a run again from its weights, and draw its figures."""
     from seqsym.bench.config import Paths
-    from seqsym.bench.folder import open_run
     from seqsym.bench.machine import choose_device
-    from seqsym.generators.data import Locations
+    from seqsym.bench.run import open_run
     from seqsym.report.figures import draw_charts, draw_films
     from seqsym.report.formats import render
     from seqsym.report.tables import tables
 
     chosen = choose_device(device)
-    run = open_run(folder, Paths.of(Locations(source, backgrounds), data), method)
+    run = open_run(folder, Paths.of(locations, data), method)
     result = run.rescore(chosen)
     click.echo(render(tables([result]), topics=options.TOPICS) + "\n")
-    for path in [*draw_films(run.subject(chosen), run.data, result), *draw_charts(result)]:
+    for path in [*draw_films(run.trained(chosen), run.data, result), *draw_charts(result)]:
         click.echo(f"Figure: {path}")
 
 
@@ -181,4 +180,49 @@ def import_(logdir: Path, out: Path, assignments: tuple[str, ...]) -> None:
     notice("`seqsym eval` scores it, and `seqsym.load` loads it.")
 
 
-COMMANDS = [bench, eval_, import_]
+@click.command()
+@options.runs
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "markdown", "latex", "csv", "json"]),
+    default="text",
+    show_default=True,
+)
+@click.option(
+    "--scores",
+    "topics",
+    callback=options.comma_list(),
+    metavar="NAME[,NAME]",
+    help=f"Of {', '.join(options.TOPICS)}. CSV and JSON have all.  [default: all but blocks]",
+)
+def table(folders: tuple[Path, ...], form: str, topics: tuple[str, ...]) -> None:
+    """Print the tables of the runs in these folders."""
+    from seqsym.bench.result import find_results
+    from seqsym.report.formats import render
+    from seqsym.report.sheets import TOPICS
+    from seqsym.report.tables import tables
+
+    for topic in set(topics) - set(options.TOPICS):
+        raise unknown("kind of score", topic, options.TOPICS)
+    if not (text := render(tables(find_results(folders)), form, topics or TOPICS)):
+        raise SeqsymError("These runs have none of those scores.")
+    click.echo(text)
+
+
+@click.command()
+@options.runs
+@click.option("--out", type=options.FILE, metavar="F.html", required=True, help="The page.")
+def report(folders: tuple[Path, ...], out: Path) -> None:
+    """Write one self-contained page of these runs' tables and figures."""
+    from seqsym.bench.result import find_results
+    from seqsym.files import write_file
+    from seqsym.report.page import report_page
+
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise SeqsymError(f"A report's name must end in .html, and {out} does not.")
+    write_file(out, report_page(find_results(folders)))
+    click.echo(out)
+
+
+COMMANDS = [bench, eval_, import_, table, report]

@@ -1,35 +1,33 @@
 """Recipes by name or path, and the families that they belong to."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from seqsym.content import RECIPES
 from seqsym.errors import SeqsymError, unknown
-from seqsym.generators.data import Data, Locations
-from seqsym.generators.grid import NorbData, ShapesData
-from seqsym.generators.grid_recipe import NorbRecipe, ShapesRecipe
-from seqsym.generators.mnist import MnistData
-from seqsym.generators.mnist_recipe import MnistRecipe
+from seqsym.files import RECIPES
+from seqsym.generators import grid, mnist, shapenet
+from seqsym.generators.data import Data, Family, Locations
 from seqsym.generators.recipe import Recipe
-from seqsym.generators.shapenet import ShapenetData
-from seqsym.generators.shapenet_recipe import ShapenetRecipe
-from seqsym.settings import Table, merge, read_toml, validate
-from seqsym.sources.source import SourceInfo
-
-
-class Family(NamedTuple):
-    recipe: type[Recipe]
-    data: type[Data]
-
+from seqsym.plugins import Lookup
+from seqsym.settings import Values, merge, read_toml, validate
+from seqsym.sources.source import SourceInfo, StandardSource
 
 FAMILIES = {
-    "mnist": Family(MnistRecipe, MnistData),
-    "3dshapes": Family(ShapesRecipe, ShapesData),
-    "smallnorb": Family(NorbRecipe, NorbData),
-    "shapenet": Family(ShapenetRecipe, ShapenetData),
+    "mnist": mnist.FAMILY,
+    "3dshapes": grid.SHAPES,
+    "smallnorb": grid.NORB,
+    "shapenet": shapenet.FAMILY,
 }
+DATASETS = Lookup(
+    "dataset family",
+    "seqsym.datasets",
+    FAMILIES,
+    lambda found: isinstance(found, Family),
+    "a seqsym.generators.data.Family",
+    "--dataset FILE.py:Name",
+)
 
 
 @cache
@@ -60,7 +58,7 @@ def load_recipe(dataset: str | Path, changes: Mapping[str, Any] | None = None) -
     return recipe
 
 
-def parse_recipe(values: Table, where: object) -> Recipe:
+def parse_recipe(values: Values, where: object) -> Recipe:
     if "family" not in values:
         raise SeqsymError(f'In {where}: start with `extends = "mnist"`, or give a `family`.')
     if str(values["family"]) not in FAMILIES:
@@ -73,17 +71,34 @@ def load_data(recipe: Recipe, locations: Locations) -> Data:
 
 
 def published_fingerprint(
-    dataset: str, kind: str, sources: Iterable[SourceInfo], split: str
+    dataset: str, kind: str, sources: Mapping[str, SourceInfo], split: str
 ) -> str | None:
     """The fingerprint, of "frames" or "labels", that a built-in recipe's file gives for a split."""
     tables = read_toml(RECIPES / f"{dataset}.toml").get("fingerprints", {})
-    return tables.get(kind, {}).get("+".join(source.name for source in sources), {}).get(split)
+    roles = built_in()[dataset].standard_sources(sample=False)
+    names = [sources[role].name for role in roles if role in sources]
+    return (
+        tables.get(kind, {}).get("+".join(names if kind == "frames" else names[:1]), {}).get(split)
+    )
 
 
-def _read(path: Path) -> Table:
+def methods_in_paper(dataset: str) -> list[str]:
+    """Those that the paper ran on a dataset."""
+    return (
+        read_toml(RECIPES / f"{dataset}.toml").get("in_paper", []) if dataset in built_in() else []
+    )
+
+
+def standard_sources() -> dict[str, StandardSource]:
+    return {source.name: source for family in FAMILIES.values() for source in family.sources}
+
+
+def _read(path: Path) -> Values:
     values = read_toml(path)
-    values.pop("fingerprints", None)
-    base: Table = {}
+    values = {
+        key: value for key, value in values.items() if key not in ("fingerprints", "in_paper")
+    }
+    base: Values = {}
     if "extends" in values:
         parent = str(values.pop("extends"))
         names = sorted(recipe.stem for recipe in RECIPES.glob("*.toml"))

@@ -1,17 +1,17 @@
 """A recipe joined with its sources, from which any split can be had."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
 from seqsym.generators.recipe import MAX_COUNT, MAX_LENGTH, Recipe, Split, split_named
 from seqsym.generators.sequences import Generator
-from seqsym.sources.source import SAMPLE, SourceInfo, Unavailable
+from seqsym.sources.source import SAMPLE, SourceInfo, StandardSource, Unavailable
 
 Location = str | Path | None
 """A path, "sample", or None for the standard source."""
@@ -92,4 +92,18 @@ class Data(ABC):
                 raise SeqsymError(
                     f"The {what} must be a whole number from {low} to {high:,}, not {value!r}."
                 )
-        return self.generator(split, int(seed), int(length), int(count))
+        sequences = self.generator(split, int(seed), int(length), int(count))
+        sequences.periods = self.recipe.PERIODS
+        return sequences
+
+
+class Family(NamedTuple):
+    """A kind of dataset."""
+
+    recipe: type[Recipe]
+    data: type[Data]
+    sources: Sequence[StandardSource] = ()
+
+    @property
+    def definitions(self) -> tuple[type, ...]:
+        return self.recipe, self.data

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Integers = NDArray[np.int64]
+from seqsym.sources.source import Integers
 
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
@@ -36,3 +36,19 @@ class Draws:
         """Uniform whole numbers from `low` to `high`, both included."""
         choices = np.asarray(high - low + 1).astype(np.uint64)
         return low + (self.bits(name) % choices).astype(np.int64)
+
+
+class Epochs:
+    """Turns places in an endless stream into indices of a finite split, each once an epoch."""
+
+    def __init__(self, seed: int, count: int) -> None:
+        self.draws, self.count = Draws(seed, "train", np.arange(count)), count
+        self.epoch, self.order = -1, np.arange(0)
+
+    def __call__(self, places: Integers) -> Integers:
+        epochs, indices = np.divmod(places, self.count)
+        for epoch in np.unique(epochs).tolist():
+            if epoch != self.epoch:
+                self.epoch, self.order = epoch, self.draws.bits(f"epoch {epoch}").argsort()
+            indices[epochs == epoch] = self.order[indices[epochs == epoch]]
+        return indices

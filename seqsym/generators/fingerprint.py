@@ -29,16 +29,16 @@ class Fingerprint:
     """Takes a split's digests in index order, in constant memory."""
 
     def __init__(self) -> None:
-        self._whole, self._labels = hashlib.sha256(), hashlib.sha256()
+        self._all, self._labels = hashlib.sha256(), hashlib.sha256()
 
     def add(self, digests: Iterable[Digest]) -> None:
         for labels, frames in digests:
-            self._whole.update(labels + frames)
+            self._all.update(labels + frames)
             self._labels.update(labels)
 
     @property
-    def whole(self) -> str:
-        return self._whole.hexdigest()
+    def frames_and_labels(self) -> str:
+        return self._all.hexdigest()
 
     @property
     def labels(self) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from seqsym.errors import SeqsymError
-from seqsym.files import whole
+from seqsym.files import atomic_write
 from seqsym.generators.sequences import Sequences
 from seqsym.sources.source import Pixels
 
@@ -31,7 +31,7 @@ def save_preview(sequences: Sequences, path: Path, count: int = 8) -> None:
     frames = sequences.batch(range(min(count, len(sequences)))).frames.numpy()
     zoom = max(1, 96 // frames.shape[2])
     frames = frames.repeat(zoom, axis=2).repeat(zoom, axis=3)
-    with whole(path) as file:
+    with atomic_write(path) as file:
         if kind == ".png":
             Image.fromarray(contact_sheet(frames[:, :STRIP_FRAMES])).save(file, "PNG")
         else:

@@ -1,18 +1,60 @@
 """What every dataset's recipe says, whatever its family."""
 
+import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from seqsym.errors import unknown
-from seqsym.settings import Settings
+from seqsym.settings import Settings, Values
 from seqsym.sources.source import Part
 
 MAX_LENGTH = 1000
 MAX_COUNT = 1_000_000_000
 """Keys in shards have nine digits."""
+MAX_RANGE = 1000.0
+
+
+def is_off(value: Any) -> bool:
+    return value is False or value == "off" or value == 0
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, str) and (match := re.fullmatch(r"([-+]?)(\d*\.?\d+)?\*?pi", value)):
+        return float(f"{match[1]}{match[2] or 1}") * math.pi
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError('should be a number r for ±r, [low, high] or "off" (0.5pi is a number)')
+    return float(value)
+
+
+def _range(value: Any) -> tuple[float, float]:
+    if is_off(value):
+        return 0.0, 0.0
+    if isinstance(value, list | tuple) and len(value) == 2:
+        return _number(value[0]), _number(value[1])
+    return -abs(_number(value)), abs(_number(value))
+
+
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if not -MAX_RANGE <= bounds[0] <= bounds[1] <= MAX_RANGE:
+        raise ValueError(f"should run from low to high, within ±{MAX_RANGE:.0f}")
+    return bounds
+
+
+Range = Annotated[tuple[float, float], BeforeValidator(_range), AfterValidator(_ordered)]
+"""As recipes write it: [low, high], r for ±r, or "off"."""
+STILL = (0.0, 0.0)
+
 
 Length = Annotated[int, Field(ge=2, le=MAX_LENGTH)]
 Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]
@@ -100,6 +142,10 @@ class Recipe(Settings):
     """Whether the quick tier uses the embedded sample in place of the published sources."""
     TRAINS_ON_SHARDS: ClassVar[bool] = False
     """Whether rendering is too slow to stream, so the standard `train` is finite and stored."""
+    PERIODS: ClassVar[Mapping[str, float]] = {}
+    """For each factor that goes round a circle, the length of a turn in its labels."""
+    CAVEAT: ClassVar[str] = ""
+    """What a board must say about the dataset."""
 
     name: str = Field(pattern=r"^\w[\w .+-]*$")
     family: str
@@ -119,6 +165,20 @@ class Recipe(Settings):
         if min(self.lengths.test, self.lengths.long) <= self.context:
             raise ValueError(f"lengths must be over the {self.context} context frames")
         return self
+
+    def standard_sources(self, sample: bool) -> dict[str, str]:
+        """Their names, by their role in the frame. The labels depend on the first alone."""
+        return {}
+
+    @property
+    def unlike_the_papers(self) -> str:
+        """What differs from the paper's data, if that keeps our rows from ranking with theirs."""
+        return ""
+
+    @classmethod
+    def from_authors(cls, name: str, arguments: Values) -> tuple[str, Values] | None:
+        """Our dataset, and changes to it, for one of this family in the authors' code."""
+        return None
 
     @property
     def suits_centring(self) -> bool:

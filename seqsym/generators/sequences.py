@@ -8,17 +8,31 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import BaseModel
 from torch import Tensor
 from torch.utils.data import Dataset
 
 from seqsym.errors import SeqsymError
-from seqsym.generators.draws import Draws, Integers
-from seqsym.generators.flaws import Flaw
+from seqsym.generators.draws import Draws
 from seqsym.generators.recipe import Split
+from seqsym.sources.source import Integers
 
 Device = torch.device | str
 Indices = Iterable[int] | Tensor
 MOTION = ("start", "velocity", "acceleration")
+
+
+class Flaw(BaseModel, frozen=True):
+    """What was wrong with one of a source's models, as the manifest lists it."""
+
+    model: str
+    reason: str
+    replacement: str | None = None
+    """The model that was rendered in its place; None if it was rendered as it is."""
+
+    def __str__(self) -> str:
+        outcome = f"replaced by {self.replacement}" if self.replacement else "rendered without it"
+        return f"Model {self.model}: {self.reason.removesuffix('.')}; {outcome}."
 
 
 class Batch(NamedTuple):
@@ -90,6 +104,8 @@ class Sequences(Dataset[Batch], ABC):
     length: int
     frame_shape: tuple[int, int, int]
     """Height, width, channels."""
+    periods: Mapping[str, float] = {}
+    """The recipe's `PERIODS`."""
     chunk_bytes = 1 << 22
 
     @abstractmethod

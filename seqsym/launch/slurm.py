@@ -1,18 +1,27 @@
-"""Work sent to Slurm as one job array, through submitit."""
+"""Runs, or a dataset's shards, sent to Slurm as one job array through submitit."""
 
+import pickle
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from seqsym.bench.config import Paths
 from seqsym.console import notice, progress
-from seqsym.errors import SeqsymError
-from seqsym.files import Busy, write_whole
-from seqsym.launch.job import cause
+from seqsym.errors import SeqsymError, cause
+from seqsym.files import Busy, write_file
+from seqsym.generators.catalog import load_data
+from seqsym.generators.data import Locations
+from seqsym.shards.job import Job, Share, check_free, check_space
+from seqsym.shards.manifest import Manifest
+from seqsym.shards.read import read_manifest
+from seqsym.shards.write import write_dataset
+from seqsym.sources.download import without_downloads
 
 LOGS = ".slurm"
 POLL_SECONDS = (1.0, 30.0)
@@ -40,9 +49,9 @@ class Cluster:
             raise SeqsymError("There is no sbatch here. Use --slurm on a cluster's login node.")
 
     def run(self, work: Sequence[Callable[[], object]], logs: Path) -> list[str | None]:
-        """Do each piece of work as a job, wait, and give the cause of each one's failure, if any.
+        """Make each call as a job, wait, and give the cause of each one's failure, if any.
 
-        Any piece may be started again, and must then go on from where it was.
+        Any call may be started again, and must then go on from where it was.
         """
         jobs = self._submit(work, logs.resolve())
         array = jobs[0].job_id.partition("_")[0]
@@ -85,7 +94,7 @@ class Cluster:
             **{key: value for key, value in wishes.items() if value},
         )
         try:
-            return executor.submit_array([_Task(piece, logs) for piece in work])
+            return executor.submit_array([_Task(pickle.dumps(one), logs) for one in work])
         except submitit.core.utils.FailedJobError as error:
             said = [line for line in str(error).splitlines() if "sbatch: " in line]
             raise SeqsymError(f"Slurm refused the jobs. {' '.join(said) or error}") from None
@@ -95,7 +104,8 @@ class Cluster:
 class _Task:
     """What a compute node runs. It leaves a file at its end, empty if all went well."""
 
-    work: Callable[[], object]
+    work: bytes
+    """Unpickled only here, since that opens its run, which may fail."""
     logs: Path
 
     def __call__(self) -> None:
@@ -108,13 +118,13 @@ class _Task:
         except KeyboardInterrupt:  # pre-empted, and saved: Slurm will start it again
             sys.exit(1)
         except Exception as error:
-            write_whole(ending, cause(error))
+            write_file(ending, cause(error))
             raise
-        write_whole(ending, "")
+        write_file(ending, "")
 
     def _attempt(self) -> bool:
         try:
-            self.work()
+            pickle.loads(self.work)()
         except Busy:
             return False
         return True
@@ -135,3 +145,33 @@ def _queued(array: str) -> bool:
     if listed.returncode:  # a controller that does not answer has not lost the jobs
         return "Invalid job id" not in listed.stderr
     return bool(listed.stdout.strip())
+
+
+def _write_share(job: Job, paths: Paths, folder: Path, workers: int | None, share: Share) -> None:
+    """What a compute node does. It is sent the sources' paths, and not their content."""
+    with without_downloads():
+        data = load_data(job.parsed_recipe(), Locations(paths.source, paths.backgrounds))
+        if (data.sources, data.renderer()) != (job.sources, job.renderer):
+            raise SeqsymError("This node has other sources or another renderer than the first.")
+        write_dataset(data, job, folder, workers, share)
+
+
+def write_on(
+    cluster: Cluster,
+    jobs: int,
+    locations: Locations,
+    job: Job,
+    folder: Path,
+    workers: int | None = None,
+) -> Manifest:
+    """Send the shards out as at most `jobs` parts, and wait for the manifest."""
+    check_free(folder, job)
+    check_space(folder, job, job.shards())
+    count, paths = min(jobs, len(job.shards())), Paths.of(locations, None)
+    shares = [Share(number, count) for number in range(1, count + 1)]
+    work = [partial(_write_share, job, paths, folder.resolve(), workers, one) for one in shares]
+    endings = zip(shares, cluster.run(work, folder.absolute().parent / LOGS), strict=True)
+    if failures := [f"Part {share}: {why}" for share, why in endings if why]:
+        heading = "Not every part succeeded. The same command again writes only what is missing."
+        raise SeqsymError("\n".join([heading, *failures]))
+    return read_manifest(folder)

@@ -3,41 +3,47 @@
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import torch
 
+from seqsym.bench.machine import choose_device
 from seqsym.bench.result import Result
-from seqsym.bench.run import Run
+from seqsym.bench.run import FIGURES, Run
 from seqsym.console import notice
+from seqsym.errors import cause
 from seqsym.files import Busy, exclusive, is_busy
-from seqsym.launch.child import Child
-from seqsym.launch.job import Job, carry_out, cause
 from seqsym.launch.slurm import LOGS, Cluster
-from seqsym.workers import cores
+from seqsym.report.figures import draw_films
+from seqsym.workers import Pool, cores
 
 POLL_SECONDS = 1.0
+Causes = dict[Path, str]
+"""Why each run failed, by its folder."""
 
 
-@dataclass
-class Outcome:
-    results: list[Result] = field(default_factory=list)
-    failures: list[str] = field(default_factory=list)
-    """A line for each run that diverged or did not end."""
+def complete(run: Run, device: torch.device, force: bool = False) -> Result:
+    """Take a run from wherever it has got to, through to its result and its pictures."""
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
+    result = run.execute(device, force)
+    predicts = "prediction_error" in result.metrics.get("test", {})
+    if predicts and not (run.folder / FIGURES / "predictions.png").exists():
+        draw_films(run.trained(device), run.data, result)
+    return result
 
-    @classmethod
-    def of(cls, runs: Sequence[Run], causes: dict[Path, str]) -> "Outcome":
-        outcome = cls()
-        for run in runs:
-            if run.folder in causes or not run.finished:
-                outcome.failures.append(f"{run.title}: {causes.get(run.folder, 'Unfinished.')}")
-                continue
-            outcome.results.append(Result.read(run.folder))
-            if outcome.results[-1].status == "diverged":
-                outcome.failures.append(f"{run.title}: Diverged.")
-        return outcome
+
+def _complete_there(device: str, force: bool, run: Run, _advance: object = None) -> None:
+    complete(run, choose_device(device), force)
+
+
+def outcome(runs: Sequence[Run], causes: Causes) -> tuple[list[Result], list[str]]:
+    """The results, and a line for each run that diverged or did not end."""
+    ended = [run for run in runs if run.finished and run.folder not in causes]
+    results = [Result.read(run.folder) for run in ended]
+    failures = [f"{r.title}: {causes.get(r.folder, 'Unfinished.')}" for r in runs if r not in ended]
+    return results, failures + [f"{r.title}: Diverged." for r in results if r.status == "diverged"]
 
 
 class _Queue:
@@ -45,11 +51,11 @@ class _Queue:
 
     def __init__(self, runs: Sequence[Run], force: bool) -> None:
         self.left, self.alone = deque((run, force, False) for run in runs), len(runs) == 1
-        self.causes: dict[Path, str] = {}
-        self.stopped = False
+        self.causes: Causes = {}
+        self.pool = Pool()
 
     def serve(self, do: Callable[[Run, bool], object]) -> None:
-        while not self.stopped:
+        while not self.pool.stopped:
             try:
                 run, force, waited_for = self.left.popleft()
             except IndexError:
@@ -67,52 +73,48 @@ class _Queue:
             except Exception as error:
                 if self.alone:
                     raise
-                if not self.stopped:
+                if not self.pool.stopped:
                     self.causes[run.folder] = cause(error)
                     notice(f"{run.title} failed. {self.causes[run.folder]}")
 
 
-def sweep(runs: Sequence[Run], devices: Sequence[torch.device], force: bool = False) -> Outcome:
+def sweep(runs: Sequence[Run], devices: Sequence[torch.device], force: bool = False) -> Causes:
     queue = _Queue(runs, force)
     devices = devices[: max(1, sum(force or not run.finished for run in runs))]
     if len(devices) == 1:
-        queue.serve(lambda run, force: carry_out(run, devices[0], force))
-        return Outcome.of(runs, queue.causes)
+        queue.serve(lambda run, force: complete(run, devices[0], force))
+        return queue.causes
 
     threads = max(1, cores() // len(devices))
-    children = [
-        Child(f"cpu {n + 1}" if device.type == "cpu" else str(device), threads)
-        for n, device in enumerate(devices)
-    ]
 
-    def serve(child: Child, device: torch.device) -> None:
-        def do(run: Run, force: bool) -> None:
-            if run.finished and not force:
-                run.execute(device)  # which only says so
-            else:
-                child(Job(config=run.config, folder=run.folder, device=str(device), force=force))
-
-        queue.serve(do)
-
-    with ThreadPoolExecutor(len(devices)) as pool:
+    def in_worker(device: torch.device, label: str, run: Run, force: bool) -> None:
+        """A process for each run, so that none can harm another."""
+        if run.finished and not force:
+            run.execute(device)  # which only says so
+            return
+        worker = queue.pool.start(partial(_complete_there, str(device), force), threads, label)
         try:
-            list(pool.map(serve, children, devices))
+            worker(run)
         finally:
-            queue.stopped = True
-            for child in children:
-                child.stop()
-    return Outcome.of(runs, queue.causes)
+            worker.kill()
+
+    labels = (f"[cpu {n + 1}] " if d.type == "cpu" else f"[{d}] " for n, d in enumerate(devices))
+    queue.pool.serve(
+        [
+            partial(queue.serve, partial(in_worker, *one))
+            for one in zip(devices, labels, strict=True)
+        ]
+    )
+    return queue.causes
 
 
-def sweep_on(cluster: Cluster, runs: Sequence[Run], out: Path, force: bool = False) -> Outcome:
+def sweep_on(cluster: Cluster, runs: Sequence[Run], out: Path, force: bool = False) -> Causes:
     for run in runs:
         if force and run.folder.exists():  # now, since a requeued job must not start afresh
             with exclusive(run.folder):
                 run.clear()
     left = [run for run in runs if not run.finished]
     device = "cuda" if cluster.gpus else "cpu"
-    jobs = [Job(config=run.config, folder=run.folder.resolve(), device=device) for run in left]
-    endings = cluster.run(jobs, out / LOGS) if jobs else []
-    return Outcome.of(
-        runs, {run.folder: why for run, why in zip(left, endings, strict=True) if why}
-    )
+    work = [partial(_complete_there, device, False, run) for run in left]
+    endings = cluster.run(work, out / LOGS) if work else []
+    return {run.folder: why for run, why in zip(left, endings, strict=True) if why}

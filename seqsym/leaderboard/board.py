@@ -9,14 +9,14 @@ from seqsym.baselines.presets import TIERS
 from seqsym.bench.standard import DOUBLE_BUDGET
 from seqsym.generators.catalog import built_in
 from seqsym.generators.recipe import Recipe
-from seqsym.leaderboard.entry import Entry, SubmittedRun
-from seqsym.leaderboard.verified import read_verified
+from seqsym.leaderboard.entry import Entry, SubmittedRun, read_verified
 from seqsym.report import tables
-from seqsym.report.columns import EQUIVARIANCE, ERRORS, PREDICTION, Column, panels
 from seqsym.report.formats import markdown
-from seqsym.report.published import CITATION, published
 from seqsym.report.sheets import COSTS, Cell, Sheet, cell, costs
-from seqsym.report.tables import Row, Table
+from seqsym.report.tables import CITATION, Row, Table, published
+from seqsym.scores.errors import EQUIVARIANCE, ERRORS, PREDICTION
+from seqsym.scores.score import Column
+from seqsym.scores.suite import panels
 
 TABLE = "TABLE.md"
 KINDS = {
@@ -43,7 +43,9 @@ class Standing:
         if not self.row.results:
             return ""
         run = self.row.results[0]
-        return ", ".join([*["double budget"] * (run.method in DOUBLE_BUDGET), *run.declares])
+        return ", ".join(
+            [*(["double budget"] if run.method in DOUBLE_BUDGET else []), *run.declares]
+        )
 
 
 @dataclass
@@ -99,21 +101,21 @@ def _board(
     standings = list(_submitted(rows, columns, folder))
     paper = tables.published_rows(recipe.name, columns) if tier == "paper" else []
     theirs = [Standing(row, "Published") for row in paper]
-    other_photos = getattr(recipe, "backgrounds", False)
-    ranked = sorted(standings + ([] if other_photos else theirs), key=_order)
+    other_data = recipe.unlike_the_papers
+    ranked = sorted(standings + ([] if other_data else theirs), key=_order)
     for standing in ranked:
         if EQUIVARIANCE.key in standing.row.values:
             standing.rank = 1 + sum(_order(other)[0] < _order(standing)[0] for other in ranked)
     tables.mark_best([standing.row for standing in ranked], columns)
     baselines = tables.baseline_rows(rows[0][1][0], columns) if rows else []
-    ranked += sorted(theirs, key=_order) if other_photos else []
+    ranked += sorted(theirs, key=_order) if other_data else []
     ranked += [Standing(row, "No training") for row in baselines]
 
     notes = tables.centring_notes(s.row for s in standings) if paper else []
-    if other_photos and paper:
-        notes.append("The published rows used other backgrounds, so they have no rank.")
-    if recipe.family == "3dshapes":
-        notes.append("3dshapes tests on the very frames that it trains on.")
+    if other_data and paper:
+        notes.append(f"The published rows used other {other_data}, so they have no rank.")
+    if recipe.CAVEAT:
+        notes.append(recipe.CAVEAT)
     if unbeaten := _unbeaten(baselines, [standing.row for standing in standings]):
         notes.append(
             f"No submitted method predicts better than {unbeaten.name}, which needs no training, "
@@ -153,7 +155,7 @@ def markdown_table(all_boards: Iterable[Board]) -> str:
     head = [
         "# Leaderboard",
         "Written by `seqsym leaderboard build`. Rows are ranked by equivariance error, and show "
-        f"the mean ± standard deviation over seeds. {ERRORS.note.partition('. ')[0]}.",
+        f"the mean ± standard deviation over seeds. {ERRORS.about}",
         "\n".join(f"- **{kind}**: {meaning}" for kind, meaning in KINDS.items()),
     ]
     filled = (markdown(board.sheet()) for board in all_boards if board.standings)

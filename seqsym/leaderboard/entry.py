@@ -1,19 +1,20 @@
-"""An entry: one method's per-seed results with their provenance, as results/NAME.json."""
+"""An entry, results/NAME.json: one method's results. And verified/NAME.json: which were checked."""
 
 import json
 import re
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from seqsym.bench.result import Result
 from seqsym.errors import SeqsymError
 from seqsym.files import json_hash
-from seqsym.records import Record
 from seqsym.report.tables import grouped
+from seqsym.settings import Record
 
 RESULTS = "results"
+VERIFIED = "verified"
 SCHEMA = "entry.schema.json"
 MAX_ENTRY_BYTES = 4 << 20
 PLAIN_NAME = r"^[A-Za-z0-9][A-Za-z0-9._+-]{0,63}$"
@@ -96,3 +97,24 @@ def schema_text() -> str:
     schema["required"].insert(0, "format_version")
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return json.dumps(dialect | schema, indent=1, ensure_ascii=False) + "\n"
+
+
+class Check(BaseModel):
+    title: str
+    hardware: str
+    versions: dict[str, str]
+    commit: str | None
+
+
+class Verified(Record):
+    runs: dict[str, Check] = {}  # noqa: RUF012
+    """By the hash of the run in the entry, so that any edit of it loses the mark."""
+
+
+def verified_path(folder: Path, name: str) -> Path:
+    return folder / VERIFIED / f"{name}.json"
+
+
+def read_verified(folder: Path, name: str) -> Verified:
+    path = verified_path(folder, name)
+    return Verified.read_file(path) if path.exists() else Verified()

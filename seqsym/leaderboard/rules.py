@@ -1,21 +1,69 @@
-"""Why an entry may not go on the board. Nothing here takes a run's word that it is standard."""
+"""What is wrong with a leaderboard or an entry. Nothing here takes a run's word for anything."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from seqsym.baselines.registry import BUILT_IN
 from seqsym.baselines.untrained import UNTRAINED
 from seqsym.bench.config import PROTOCOL_VERSION, DataConfig
 from seqsym.bench.standard import PAPER_SEEDS, budget_departures, fingerprint_departures
-from seqsym.generators.catalog import built_in
+from seqsym.errors import SeqsymError
+from seqsym.generators.catalog import built_in, standard_sources
 from seqsym.generators.recipe import Recipe
-from seqsym.leaderboard.entry import Entry, SubmittedRun
-from seqsym.report.columns import dig, panels
-from seqsym.sources.backgrounds import SAMPLE_HASH
-from seqsym.sources.mnist import CONTENT_HASHES
+from seqsym.leaderboard.entry import (
+    RESULTS,
+    VERIFIED,
+    Entry,
+    SubmittedRun,
+    entry_paths,
+    read_verified,
+)
+from seqsym.scores.score import dig
+from seqsym.scores.suite import panels
 
-SOURCE_HASHES = CONTENT_HASHES | {"sample-photos": SAMPLE_HASH}
-"""Of the sources that we have had. The others are known by their files' published hashes."""
+
+def check(folder: Path, base: Path | None = None) -> list[Entry]:
+    """The entries, if all is well. `base` is the leaderboard that a pull request would change."""
+    if not folder.is_dir() or (folder.name == RESULTS and any(folder.glob("*.json"))):
+        raise SeqsymError(
+            f"{folder} is not a leaderboard. Give --leaderboard the folder that has {RESULTS}/."
+        )
+    entries, problems = dict[str, Entry](), []
+    for path in entry_paths(folder):
+        try:
+            entry = Entry.load(path)
+            read_verified(folder, entry.name)
+        except SeqsymError as error:
+            problems.append(str(error))
+            continue
+        problems += [f"{path}: {why}." for why in objections(entry)]
+        if path.name != f"{entry.name}.json":
+            problems.append(f"{path}: the file must be named {RESULTS}/{entry.name}.json.")
+        if entries.setdefault(entry.name.lower(), entry) is not entry:
+            problems.append(f"{path}: the name {entry.name} is taken.")
+    if base:
+        problems += [*_not_for_submitters(folder, base), *_taken_over(entries, base)]
+    if problems:
+        raise SeqsymError(
+            "\n".join([f"The leaderboard has {len(problems)} problem(s).", *problems])
+        )
+    return list(entries.values())
+
+
+def _not_for_submitters(folder: Path, base: Path) -> Iterator[str]:
+    for path in sorted(folder.glob(f"{VERIFIED}/*")):
+        before = base / VERIFIED / path.name
+        if not (path.is_file() and before.is_file() and before.read_bytes() == path.read_bytes()):
+            yield f"{path}: only a maintainer may mark a row verified. Leave this file out."
+
+
+def _taken_over(entries: Mapping[str, Entry], base: Path) -> Iterator[str]:
+    for old in map(Entry.load, entry_paths(base)):
+        if (new := entries.get(old.name.lower())) is None:
+            yield f"{old.name}: only a maintainer may remove an entry."
+        elif new.runs[0].method != old.runs[0].method:
+            yield f"{old.name}: the name is taken by the method {old.runs[0].method}."
 
 
 def objections(entry: Entry) -> Iterator[str]:
@@ -63,7 +111,7 @@ def _about_run(run: SubmittedRun) -> Iterator[str]:
         yield "its dataset is not a built-in one"
     else:
         recipe = built_in()[run.dataset]
-        yield from budget_departures(recipe, run.tier, run.method, run)
+        yield from budget_departures(recipe, run.tier, run.method, run.training_sequences)
         yield from _about_data(run, recipe)
         yield from _about_scores(run, recipe)
         if run.origin != "external" and run.status == "finished" and not run.weights_sha256:
@@ -71,14 +119,13 @@ def _about_run(run: SubmittedRun) -> Iterator[str]:
 
 
 def _about_data(run: SubmittedRun, recipe: Recipe) -> Iterator[str]:
-    sampled = run.tier == "quick" and recipe.HAS_SAMPLE
-    wanted = ["sample-digits", "sample-photos"] if sampled else [recipe.family, "imagenette"]
-    wanted = wanted[: 1 + getattr(recipe, "backgrounds", False)]
-    sources = run.data.sources
-    if sorted(source.name for source in sources.values()) != sorted(wanted):
-        yield f"its sources must be {' and '.join(wanted)}"
+    wanted = recipe.standard_sources(sample=run.tier == "quick" and recipe.HAS_SAMPLE)
+    sources, known = run.data.sources, standard_sources()
+    if {role: source.name for role, source in sources.items()} != wanted:
+        yield f"its sources must be {' and '.join(wanted.values()) or 'none'}"
+        return
     for source in sources.values():
-        if not source.published or SOURCE_HASHES.get(source.name, source.sha256) != source.sha256:
+        if not source.published or known[source.name].sha256 not in (None, source.sha256):
             yield f"{source.name} does not have the published hash"
     yield from fingerprint_departures(run.dataset, sources, run.data.fingerprints)
     standard = DataConfig(recipe=recipe.model_dump(mode="json", by_alias=True), sources=sources)

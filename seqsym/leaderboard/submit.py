@@ -5,13 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from seqsym.bench.result import Result
-from seqsym.content import INSTALLED, LEADERBOARD
 from seqsym.errors import SeqsymError
-from seqsym.files import write_whole
+from seqsym.files import INSTALLED, LEADERBOARD, write_file
 from seqsym.leaderboard.board import TABLE, Board, boards, markdown_table
-from seqsym.leaderboard.check import check
 from seqsym.leaderboard.entry import RESULTS, Entry, SubmittedRun
-from seqsym.leaderboard.rules import objections
+from seqsym.leaderboard.rules import check, objections
 from seqsym.report.formats import text
 from seqsym.settings import validate
 
@@ -55,7 +53,7 @@ def submit(entry: Entry, folder: Path | None, update: bool = False) -> Iterator[
     submitted = {(run.dataset, run.tier) for run in entry.runs}
     if old := Entry.load(path) if path.exists() else old:
         entry = _updated(old, entry)
-    write_whole(path, entry.text())
+    write_file(path, entry.text())
     everything = boards([*others.values(), entry], folder) if loose else refresh(folder)
 
     for board in (b for b in everything if (b.recipe.name, b.table.tier) in submitted):
@@ -82,5 +80,5 @@ def _near(path: Path) -> str:
 def refresh(folder: Path) -> list[Board]:
     """Bring the Markdown table up to date."""
     everything = boards(check(folder), folder)
-    write_whole(folder / TABLE, markdown_table(everything))
+    write_file(folder / TABLE, markdown_table(everything))
     return everything

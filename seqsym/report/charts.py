@@ -1,5 +1,6 @@
 """Figures made of numbers. They need a run's files, and not its model."""
 
+import io
 import json
 from collections.abc import Sequence
 
@@ -13,10 +14,12 @@ from matplotlib.ticker import MaxNLocator
 
 from seqsym.bench.result import Result
 from seqsym.bench.train import LOG
-from seqsym.report.columns import CLASS_PROBE, Column, dig, factor_columns
-from seqsym.report.drawing import FONT, plain
 from seqsym.report.tables import Row, Table
+from seqsym.scores.probes import CLASS_PROBE, factor_columns
+from seqsym.scores.score import Column, dig
 
+DPI = 200
+FONT = 8
 GREYS = {"black": ("0.1", "--"), "copy-last": ("0.45", "-."), "mean-frame": ("0.65", "--")}
 
 
@@ -187,3 +190,14 @@ def _style(table: Table, row: Row) -> tuple[tuple[float, ...], str]:
     )
     number = names.index(row.name.removesuffix(" (published)"))
     return colormaps["tab10"](number % 10), "-" if row.results else ":"
+
+
+def plain(words: str) -> str:
+    """Text that matplotlib will not read as mathematics."""
+    return words.replace("$", r"\$")
+
+
+def png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=DPI, metadata={"Software": None})
+    return buffer.getvalue()

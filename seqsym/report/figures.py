@@ -1,40 +1,189 @@
-"""The figures of one run, drawn into its folder."""
+"""Figures made of frames, and drawing all of a run's figures into its folder."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+from torch import Tensor
 
-from seqsym.baselines.method import can
 from seqsym.bench.data import RunData
 from seqsym.bench.result import Result
 from seqsym.bench.run import FIGURES
 from seqsym.errors import SeqsymError
-from seqsym.files import whole, write_whole
+from seqsym.files import atomic_write, write_file
+from seqsym.generators.preview import contact_sheet
 from seqsym.generators.sequences import Sequences
-from seqsym.report import charts, films
-from seqsym.report.drawing import png
+from seqsym.report import charts
+from seqsym.report.charts import FONT, plain, png
 from seqsym.report.tables import tables
-from seqsym.scores.subject import Subject, scoring
+from seqsym.scores.blocks import only_blocks
+from seqsym.scores.model import ScoredModel, scoring
+from seqsym.scores.score import dig
+
+SHOWN = 4
+"""Sequences in a figure."""
+FURTHEST = 38
+STEPS = (*range(1, 9), *range(10, FURTHEST + 1, 4))
+"""The steps that a long film shows."""
+AXIS = "steps after the last context frame"
+
+
+CELL_INCHES = 0.36
+
+Strips = Sequence[tuple[str, Tensor]]
+"""Labelled rows of T × C × H × W frames. Shorter rows end where the longest does."""
+
 
 FORECAST = "predictions.npz"
 """The frames of predictions.png, from which a report sets methods side by side."""
 
 
-def draw_films(subject: Subject, data: RunData, result: Result) -> list[Path]:
+class Forecast(NamedTuple):
+    """uint8 frames, B × T × C × H × W."""
+
+    truth: Tensor
+    predicted: Tensor
+
+
+def forecast(model: ScoredModel, sequences: Sequences) -> Forecast:
+    frames = model.frames(sequences, range(min(SHOWN, len(sequences))))
+    frames = frames[:, : model.context + FURTHEST]
+    predicted = model.predict(model.shown(frames), frames.shape[1] - model.context)
+    return Forecast(as_levels(frames), as_levels(predicted))
+
+
+def predictions(forecasts: Mapping[str, Forecast], title: str, count: int = SHOWN) -> Figure:
+    """Each forecast under the truth, which must be the same for all."""
+    truth, predicted = next(iter(forecasts.values()))
+    furthest = predicted.shape[1]
+    context = truth.shape[1] - furthest
+    steps = [s for s in range(1, furthest + 1) if s in STEPS or furthest < 20]
+    times = [*range(1 - context, 1), *steps]
+    groups = [
+        [
+            ("truth", truth[row, [context - 1 + time for time in times]]),
+            *((name, f.predicted[row, [s - 1 for s in steps]]) for name, f in forecasts.items()),
+        ]
+        for row in range(min(count, len(truth)))
+    ]
+    return film_figure(groups, list(map(str, times)), AXIS, title)
+
+
+def swapped(model: ScoredModel, sequences: Sequences, title: str) -> Figure:
+    """Two unrelated sequences, each going on by the other's transition."""
+    frames = model.frames(sequences, range(0, min(2 * SHOWN, len(sequences)), 2))[:, :10]
+    frames, steps = frames[: len(frames) // 2 * 2], frames.shape[1] - model.context
+    moves = model.transition(model.shown(frames))
+    others = torch.arange(len(frames)) ^ 1
+    rolled = model.rollout(model.last_shown(frames), moves[others], steps)
+    names = "ABCDEFGH"
+    groups = [
+        [
+            (f"{names[other]}, truth", frames[other]),
+            (
+                f"{names[row]} by {names[other]}'s transition",
+                torch.cat([frames[row, model.context - 1, None], rolled[row]]),
+            ),
+        ]
+        for row, other in sorted(enumerate(others.tolist()), key=lambda pair: pair[1])
+    ]
+    return film_figure(groups, _times(model, steps), AXIS, title)
+
+
+def factors_alone(model: ScoredModel, sequences: Sequences, result: Result) -> Figure | None:
+    """Rollouts by the blocks of one factor, with every other block set to the identity."""
+    blocks = dig(result.metrics, ("blocks", "found")) or []
+    names = dict.fromkeys(name for block in blocks for name in block["factors"])
+    candidates = sequences.batch(range(min(64, len(sequences))))
+    frames = model.frames(sequences, _liveliest(candidates.velocity))[:, :10]
+    moves, steps = (
+        model.transition(model.shown(frames)),
+        frames.shape[1] - model.context,
+    )
+    if not names or moves.ndim != 3:  # the transition is more than its M
+        return None
+    change, rolled = torch.tensor(result.maps["change_of_basis"]), {"all blocks": moves}
+    for name in names:
+        kept = [block["rows"] for block in blocks if name in block["factors"]]
+        rolled[f"{name} alone"] = only_blocks(moves, change, kept)
+    films = {
+        name: model.rollout(model.last_shown(frames), given, steps)
+        for name, given in rolled.items()
+    }
+    groups = [
+        [("truth", truth), *((name, film[row]) for name, film in films.items())]
+        for row, truth in enumerate(frames)
+    ]
+    return film_figure(groups, _times(model, steps), AXIS, result.title)
+
+
+def _liveliest(velocity: Mapping[str, Tensor]) -> list[int]:
+    """Two sequences in which every factor moves visibly: each near a third of its top speed."""
+    speeds = torch.stack([values.abs().double() for values in velocity.values()])
+    shares = speeds / speeds.amax(1, keepdim=True).clamp_min(1e-9)
+    return ((shares - 0.35).abs().sum(0)).argsort(stable=True)[:2].tolist()
+
+
+def _times(model: ScoredModel, steps: int) -> list[str]:
+    return [str(time) for time in range(1 - model.context, steps + 1)]
+
+
+def film_figure(
+    groups: Sequence[Strips], columns: Sequence[str], xlabel: str, title: str
+) -> Figure:
+    """Groups of film strips, one above the other, with a label under each column."""
+    # It is laid out by hand, in inches: matplotlib's own layout takes several times as long.
+    left = 0.15 + 0.065 * max(len(label) for group in groups for label, _ in group)
+    across = CELL_INCHES * len(columns)
+    width = max(left + across + 0.1, left + across / 2 + 0.04 * max(len(title), len(xlabel)))
+    height = sum(CELL_INCHES * len(group) + 0.08 for group in groups) + 0.62
+    figure = Figure(figsize=(width, height))
+
+    def write(x: float, y: float, words: str, align: str = "center", size: int = FONT) -> None:
+        figure.text(x / width, y / height, plain(words), ha=align, va="center", fontsize=size)
+
+    write(left + across / 2, height - 0.15, title, size=FONT + 1)
+    top = height - 0.3
+    for group in groups:
+        _, channels, *size = group[0][1].shape
+        frames = np.full((len(group), len(columns), *size, channels), 255, np.uint8)
+        for row, (label, strip) in enumerate(group):
+            frames[row, len(columns) - len(strip) :] = as_levels(strip).movedim(1, -1).numpy()
+            write(left - 0.05, top - CELL_INCHES * (row + 0.5), label, "right")
+        down = CELL_INCHES * len(group)
+        axes = figure.add_axes((left / width, (top - down) / height, across / width, down / height))
+        axes.imshow(contact_sheet(frames), interpolation="nearest", aspect="auto")
+        axes.set_axis_off()
+        top -= down + 0.08
+    for place, label in enumerate(columns):
+        write(left + CELL_INCHES * (place + 0.5), top - 0.02, label)
+    write(left + across / 2, top - 0.2, xlabel)
+    return figure
+
+
+def as_levels(frames: Tensor) -> Tensor:
+    """Frames as uint8, if they are not yet."""
+    if frames.is_floating_point():
+        frames = frames.nan_to_num().clamp(0, 1).mul(255).round().byte()
+    return frames.cpu()
+
+
+def draw_films(model: ScoredModel, data: RunData, result: Result) -> list[Path]:
     """The figures that need the model."""
     figures: dict[str, Figure | None] = {}
     test = data.required("test")
-    with scoring(subject.model):
-        if can(subject.model, "rollout") and len(test) > 2:
-            figures["swapped"] = films.swapped(subject, test, result.title)
-            figures["factors"] = films.factors_alone(subject, test, result)
-        if can(subject.model, "predict"):
-            forecast = films.forecast(subject, _longest(data))
-            with whole(result.folder / FIGURES / FORECAST) as file:
-                np.savez_compressed(file, truth=forecast.truth, predicted=forecast.predicted)
-            figures["predictions"] = films.predictions({"predicted": forecast}, result.title)
+    with scoring(model.model):
+        if model.can("rollout") and len(test) > 2:
+            figures["swapped"] = swapped(model, test, result.title)
+            figures["factors"] = factors_alone(model, test, result)
+        if model.can("predict"):
+            ahead = forecast(model, _longest(data))
+            with atomic_write(result.folder / FIGURES / FORECAST) as file:
+                np.savez_compressed(file, truth=ahead.truth, predicted=ahead.predicted)
+            figures["predictions"] = predictions({"predicted": ahead}, result.title)
     return _save(figures, result)
 
 
@@ -50,17 +199,17 @@ def draw_charts(result: Result) -> list[Path]:
     return _save(figures, result)
 
 
-def read_forecast(result: Result) -> films.Forecast | None:
+def read_forecast(result: Result) -> Forecast | None:
     if not (path := result.folder / FIGURES / FORECAST).exists():
         return None
     with np.load(path, allow_pickle=False) as arrays:
-        return films.Forecast(*(torch.from_numpy(arrays[name]) for name in films.Forecast._fields))
+        return Forecast(*(torch.from_numpy(arrays[name]) for name in Forecast._fields))
 
 
 def _longest(data: RunData) -> Sequences:
     if data.fresh and not data.recipe.TRAINS_ON_SHARDS:
         try:
-            return data.fresh.split("long", length=data.recipe.context + films.FURTHEST)
+            return data.fresh.split("long", length=data.recipe.context + FURTHEST)
         except SeqsymError:
             pass  # the motion would run off the dataset's grid
     return data.split("long") or data.required("test")
@@ -69,5 +218,5 @@ def _longest(data: RunData) -> Sequences:
 def _save(figures: dict[str, Figure | None], result: Result) -> list[Path]:
     drawn = {result.folder / FIGURES / f"{name}.png": f for name, f in figures.items() if f}
     for path, figure in drawn.items():
-        write_whole(path, png(figure))
+        write_file(path, png(figure))
     return list(drawn)

@@ -12,9 +12,9 @@ from PIL import Image
 
 from seqsym.bench.result import Result
 from seqsym.bench.run import FIGURES
-from seqsym.report import charts, films
-from seqsym.report.drawing import DPI, png
-from seqsym.report.figures import read_forecast
+from seqsym.report import charts
+from seqsym.report.charts import DPI, png
+from seqsym.report.figures import predictions, read_forecast
 from seqsym.report.sheets import Sheet, block_sheet, sheets
 from seqsym.report.tables import Row, Table, tables
 
@@ -92,7 +92,7 @@ def _side_by_side(table: Table) -> Figure | None:
     found = {row.name: some for row in table.runs if (some := read_forecast(_shown(row)))}
     first = next(iter(found.values()), None)
     alike = {name: some for name, some in found.items() if first and some.truth.equal(first.truth)}
-    return films.predictions(alike, table.title, count=2) if len(alike) > 1 else None
+    return predictions(alike, table.title, count=2) if len(alike) > 1 else None
 
 
 def _shown(row: Row) -> Result:

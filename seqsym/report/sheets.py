@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from seqsym.bench.result import Result
 from seqsym.console import duration
-from seqsym.report.columns import Column, dig
 from seqsym.report.tables import Row, Table
+from seqsym.scores.score import Column, Panel, dig
 
 DASH = "–"
 COSTS = ("seeds", "parameters", "training", "sequences", "network")
@@ -46,20 +46,38 @@ def sheets(table: Table, topics: Collection[str] = TOPICS) -> Iterator[Sheet]:
         rows = [row for row in table.rows if row.results or row in rows] if first else rows
         sections = [
             [
-                [Cell(row.name), *(cell(row, column) for column in columns), *costs(row) * first]
+                [
+                    Cell(row.name),
+                    *(cell(row, column) for column in columns),
+                    *(costs(row) if first else []),
+                ]
                 for row in section
             ]
             for _, section in groupby(rows, lambda row: row.kind)
         ]
         yield Sheet(
             f"{table.title}: {panel.title}" if panel.title else table.title,
-            ["method", *(column.title for column in columns), *COSTS * first],
+            ["method", *(column.title for column in columns), *(COSTS if first else [])],
             sections,
-            [*filter(None, [panel.note]), *table.notes * first],
+            [*legend(panel), *(table.notes if first else [])],
         )
         first = False
     if "blocks" in topics:
         yield from filter(None, (block_sheet(run) for row in table.rows for run in row.results))
+
+
+def legend(panel: Panel) -> list[str]:
+    """What a panel's columns mean, and which way is better."""
+    columns = [column for column in panel.columns if column.shown]
+    meanings = [
+        f"{c.title.capitalize()}: {c.about[0].lower()}{c.about[1:]}" for c in columns if c.about
+    ]
+    ways = []
+    for way in ("lower", "higher"):
+        if titles := [column.title for column in columns if column.better == way]:
+            which = "" if len(titles) == len(columns) else f" for {', '.join(titles)}"
+            ways.append(f"{way.capitalize()} is better{which}.")
+    return [*filter(None, [panel.about]), *meanings, *ways]
 
 
 def cell(row: Row, column: Column) -> Cell:
@@ -79,7 +97,7 @@ def costs(row: Row) -> list[Cell]:
     first = next(iter(row.results), None)
     diverged = sum(result.status == "diverged" for result in row.results)
     return [
-        Cell(f"{len(row.seeds) or ''}" + f" ({diverged} diverged)" * bool(diverged)),
+        Cell(f"{len(row.seeds)} ({diverged} diverged)" if diverged else f"{len(row.seeds) or ''}"),
         Cell("" if row.parameters is None else count(row.parameters)),
         Cell("" if row.training_seconds is None else duration(row.training_seconds)),
         Cell(

@@ -1,16 +1,44 @@
 """Results gathered into tables: what is averaged, what is ranked, and what stands beside it."""
 
+import csv
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from statistics import fmean, pstdev
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from seqsym.bench.result import Result
 from seqsym.bench.standard import DOUBLE_BUDGET
-from seqsym.files import json_hash
-from seqsym.report.columns import VAL_ERRORS, Column, Panel, panels
-from seqsym.report.published import CITATION, Value, published
-from seqsym.scores.suite import Metrics
+from seqsym.files import LEADERBOARD, json_hash
+from seqsym.generators.catalog import built_in
+from seqsym.scores.errors import VAL_ERRORS
+from seqsym.scores.score import Column, Metrics, Panel
+from seqsym.scores.suite import panels
+
+CITATION = "Miyato, Koyama and Fukumizu (NeurIPS 2022)"
+
+
+class Value(NamedTuple):
+    mean: float
+    std: float | None = None
+
+
+Curves = dict[tuple[str, str], list[Value]]
+"""Values by horizon, for each (split, score)."""
+
+
+@cache
+def published(dataset: str) -> dict[str, Curves]:
+    """By method."""
+    methods: dict[str, Curves] = {}
+    with (LEADERBOARD / "published.csv").open(newline="", encoding="utf-8") as file:
+        rows = [row for row in csv.DictReader(file) if row["dataset"] == dataset]
+    for row in sorted(rows, key=lambda row: int(row["horizon"])):
+        curves = methods.setdefault(row["method"], {})
+        value = Value(float(row["mean"]), float(row["std"]) if row["std"] else None)
+        curves.setdefault((row["split"], f"{row['metric']}_error"), []).append(value)
+    return methods
+
 
 Item = TypeVar("Item")
 
@@ -58,7 +86,7 @@ class Table:
 
     @property
     def title(self) -> str:
-        return f"{self.dataset}, {self.tier} tier" + " (not standard)" * bool(self.reasons)
+        return f"{self.dataset}, {self.tier} tier{' (not standard)' if self.reasons else ''}"
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
@@ -109,8 +137,8 @@ def _table(results: list[Result]) -> Table:
     ]
     if paper:
         notes += centring_notes(runs)
-        other = (
-            "backgrounds and test draws" if "backgrounds" in first.data.sources else "test draws"
+        other = " and ".join(
+            filter(None, [built_in()[first.dataset].unlike_the_papers, "test draws"])
         )
         notes.append(f"Published: {CITATION}, whose {other} differ from ours.")
     elif published(first.dataset):
@@ -161,8 +189,10 @@ def averages(seeds: list[Metrics], columns: Sequence[Column]) -> dict[str, Value
 def mark_best(runs: list[Row], columns: Sequence[Column]) -> None:
     for column in columns:
         rivals = [row for row in runs if column.key in row.values]
-        if column.best and len({row.values[column.key].mean for row in rivals}) > 1:
-            best = column.best(row.values[column.key].mean for row in rivals)
+        if column.better and len({row.values[column.key].mean for row in rivals}) > 1:
+            best = (min if column.better == "lower" else max)(
+                row.values[column.key].mean for row in rivals
+            )
             for row in rivals:
                 if row.values[column.key].mean == best:
                     row.best.add(column.key)

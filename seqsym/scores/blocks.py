@@ -1,7 +1,5 @@
 """A model's blocks, and the factors of motion that each one follows."""
 
-from typing import Any, NamedTuple
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,7 +7,8 @@ from torch import Tensor
 from seqsym.generators.sequences import Generator
 from seqsym.scores.diagonalize import MAX_SIZE, block_diagonalize, block_loss, in_basis
 from seqsym.scores.matrices import motion_matrices, split_matrices
-from seqsym.scores.subject import Subject
+from seqsym.scores.model import ScoredModel
+from seqsym.scores.score import Column, Panel, Scores, Splits, score
 
 PER_FACTOR = 256
 OF_FACTOR, OF_BLOCK = 0.2, 1 / 3
@@ -17,14 +16,24 @@ OF_FACTOR, OF_BLOCK = 0.2, 1 / 3
 and of the most that any factor moves the block."""
 
 
-class Blocks(NamedTuple):
-    scores: dict[str, Any]
-    maps: dict[str, Tensor]
+BLOCKS = Panel(
+    "structure",
+    "the blocks",
+    "One change of basis U should split every transition matrix M into the same small blocks, one "
+    "for each factor of motion. The block loss is 0 for a diagonal matrix, and grows as rows mix.",
+    (
+        Column("block_loss_before", "block loss of M", ("blocks", "block_loss", "before")),
+        Column("block_loss_after", "block loss of U·M·U⁻¹", ("blocks", "block_loss", "after")),
+    ),
+)
 
 
-def find_blocks(subject: Subject, generator: Generator) -> Blocks | None:
-    whole = getattr(subject.model, "any_context", False)
-    before = split_matrices(subject, generator, whole)
+@score(needs=["transition"], panels=lambda _: [BLOCKS])
+def blocks(model: ScoredModel, splits: Splits) -> Scores | None:
+    if not isinstance(generator := splits("blocks"), Generator):
+        return None
+    all_frames = getattr(model.model, "any_context", False)
+    before = split_matrices(model, generator, all_frames)
     if before is None or before.shape[-1] > MAX_SIZE:
         return None
     basis = block_diagonalize(before)
@@ -32,13 +41,15 @@ def find_blocks(subject: Subject, generator: Generator) -> Blocks | None:
     after = in_basis(change, before)
 
     drawn = generator.draw(np.arange(min(PER_FACTOR, len(generator))))
-    still = in_basis(change, motion_matrices(subject, generator, drawn.moving({}), whole))
+    still = in_basis(change, motion_matrices(model, generator, drawn.moving({}), all_frames))
     movement: dict[str, list[float]] = {}
     for name, steps in drawn.velocity.items():
         alone = drawn.moving({name: steps})
         usable = np.flatnonzero(generator.can_render(alone) & (steps != 0))
         if len(usable):
-            moved = in_basis(change, motion_matrices(subject, generator, alone.rows(usable), whole))
+            moved = in_basis(
+                change, motion_matrices(model, generator, alone.rows(usable), all_frames)
+            )
             # A still sequence gives the identity for MSP, but need not for other methods.
             shift = (moved - still[usable]).square().mean(0)
             movement[name] = [
@@ -54,12 +65,14 @@ def find_blocks(subject: Subject, generator: Generator) -> Blocks | None:
         for block, rows in enumerate(basis.blocks)
     ]
     loss = {"before": float(block_loss(before).mean()), "after": float(block_loss(after).mean())}
-    maps = {
-        "change_of_basis": change,
-        "before": (before - identity).abs().mean(0),
-        "after": (after - identity).abs().mean(0),
-    }
-    return Blocks({"block_loss": loss, "found": found}, maps)
+    scores = Scores()
+    scores.add("blocks", block_loss=loss, found=found)
+    scores.add_maps(
+        change_of_basis=change,
+        before=(before - identity).abs().mean(0),
+        after=(after - identity).abs().mean(0),
+    )
+    return scores
 
 
 def _follows(movement: dict[str, list[float]], name: str, block: int) -> bool:
@@ -67,12 +80,12 @@ def _follows(movement: dict[str, list[float]], name: str, block: int) -> bool:
     return amount > max(OF_FACTOR * max(movement[name]), OF_BLOCK * by_any, 1e-3)
 
 
-def only_blocks(matrices: Tensor, change: Tensor, blocks: list[list[int]]) -> Tensor:
+def only_blocks(matrices: Tensor, change: Tensor, chosen: list[list[int]]) -> Tensor:
     """The matrices with all but these blocks set to the identity."""
     change = change.to(matrices.device, torch.double)
     split = in_basis(change, matrices.double())
     kept = torch.eye(len(change)).to(split).repeat(len(split), 1, 1)
-    for rows in blocks:
+    for rows in chosen:
         block = slice(rows[0], rows[-1] + 1)
         kept[:, block, block] = split[:, block, block]
     return in_basis(torch.linalg.inv(change), kept).to(matrices.dtype)

@@ -1,19 +1,84 @@
-"""Scores of the transition matrices themselves."""
+"""Scores of the transition matrices themselves: their structure, and the group laws."""
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from seqsym.generators.sequences import Factors, Generator, Sequences, as_floats
-from seqsym.scores.subject import Subject
+from seqsym.scores.model import ScoredModel
+from seqsym.scores.score import Column, Panel, Scores, Splits, score
+
+_M = "M is the matrix that a method finds to carry one frame's latent to the next."
+STRUCTURE = Panel(
+    "structure",
+    "the transitions",
+    _M,
+    (
+        Column(
+            "transition_distance",
+            "partners' distance",
+            ("test", "transition_distance"),
+            "How far apart the M of two objects that move alike are, relative to two that do not. "
+            "0 is perfect, and 1 is chance.",
+            decimals=3,
+        ),
+        Column(
+            "orthogonality",
+            "orthogonality error",
+            ("test", "orthogonality"),
+            "The mean of ‖I − M·Mᵀ‖², which is 0 if every M is a rotation.",
+        ),
+    ),
+)
+_LAWS = {
+    "composition": "Two motions in turn have the product of their matrices: M(g·h) = M(g)·M(h).",
+    "inverse": "A motion backwards has the inverse matrix: M(g⁻¹)·M(g) = I.",
+    "orbit": "M(g) is the same wherever the object starts.",
+    "spectrum": "M(g) has the same eigenvalues for another object.",
+}
+LAWS = Panel(
+    "laws",
+    "group laws",
+    f"{_M} A perfect model's M(g) obeys four laws, for any motions g and h. Each column is the "
+    "error in one of them: 0 is perfect, and 1 is chance.",
+    [Column(f"{law}_law", law, ("laws", law), about, decimals=3) for law, about in _LAWS.items()],
+)
 
 
-def split_matrices(subject: Subject, sequences: Sequences, whole: bool = False) -> Tensor | None:
-    """Each sequence's M, in index order, from its context or else from its `whole` length."""
+@score(needs=["transition"], panels=lambda _: [STRUCTURE])
+def structure(model: ScoredModel, splits: Splits) -> Scores | None:
+    if (test := splits("test")) is None or (matrices := split_matrices(model, test)) is None:
+        return None
+    scores = Scores()
+    scores.add("test", orthogonality=orthogonality(matrices))
+    if len(matrices) >= 4:
+        squares, relative = transition_distance(matrices[:-1:2], matrices[1::2])
+        scores.add("test", transition_distance=relative)
+        scores.add_maps(transition_distance=squares)
+    return scores
+
+
+@score(needs=["transition"], panels=lambda _: [LAWS])
+def laws(model: ScoredModel, splits: Splits) -> Scores | None:
+    made = splits("laws")
+    if not isinstance(made, Generator) or split_matrices(model, made) is None:
+        return None
+    scores = Scores()
+    scores.add("laws", **group_laws(model, made))
+    return scores
+
+
+def split_matrices(
+    model: ScoredModel, sequences: Sequences, all_frames: bool = False
+) -> Tensor | None:
+    """Each sequence's M, in index order, from its context or else from `all_frames`."""
     order, found = [], []
-    for indices in subject.chunks(sequences, "transitions"):
-        frames = subject.frames(sequences, indices)
-        if (matrices := subject.matrices(frames if whole else subject.shown(frames))) is None:
+    for indices in model.chunks(sequences, "transitions"):
+        frames = model.frames(sequences, indices)
+        if (matrices := model.matrices(frames if all_frames else model.shown(frames))) is None:
             return None
         order.append(indices)
         found.append(matrices.cpu().double())
@@ -22,13 +87,13 @@ def split_matrices(subject: Subject, sequences: Sequences, whole: bool = False) 
 
 
 def motion_matrices(
-    subject: Subject, generator: Generator, factors: Factors, whole: bool = False
+    model: ScoredModel, generator: Generator, factors: Factors, all_frames: bool = False
 ) -> Tensor:
     """The same for motions made to order, of a model that is known to have an M."""
     found = []
     for rows in generator.chunks(len(factors.object)):
-        frames = as_floats(generator.render(factors.rows(list(rows)), subject.device))
-        matrices = subject.matrices(frames if whole else subject.shown(frames))
+        frames = as_floats(generator.render(factors.rows(list(rows)), model.device))
+        matrices = model.matrices(frames if all_frames else model.shown(frames))
         assert matrices is not None
         found.append(matrices.cpu().double())
     return torch.cat(found)
@@ -50,3 +115,29 @@ def transition_distance(first: Tensor, second: Tensor) -> tuple[Tensor, float | 
     """The mean of (M − M′)² over pairs, and its sum relative to that of unrelated sequences."""
     related, unrelated = ((first - other).square().mean(0) for other in (second, second.roll(1, 0)))
     return related, against_chance(related.sum(), unrelated.sum())
+
+
+def group_laws(model: ScoredModel, generator: Generator) -> dict[str, float | None]:
+    related = generator.related(len(generator))
+    if len(related.g.object) < 2:
+        return {}
+    matrices = [motion_matrices(model, generator, factors) for factors in related]
+    if not all(some.isfinite().all() for some in matrices):
+        return {}
+    g, h, product, inverse, later, stranger = matrices
+    identity = torch.eye(g.shape[-1])
+    # Each law is a distance from M(g). Chance is that distance with another row's M(g).
+    gaps: dict[str, Callable[[Tensor], Tensor]] = {
+        "composition": lambda g: (g @ h - product).square().sum(),
+        "inverse": lambda g: (inverse @ g - identity).square().sum(),
+        "orbit": lambda g: (g - later).square().sum(),
+        "spectrum": lambda g: _eigenvalue_distance(g, stranger),
+    }
+    return {name: against_chance(law(g), law(g.roll(1, 0))) for name, law in gaps.items()}
+
+
+def _eigenvalue_distance(first: Tensor, second: Tensor) -> Tensor:
+    """Summed squared distances, with each row's eigenvalues paired off in the closest way."""
+    gaps = torch.linalg.eigvals(first)[:, :, None] - torch.linalg.eigvals(second)[:, None, :]
+    costs = gaps.abs().square().numpy()
+    return torch.tensor(sum(cost[linear_sum_assignment(cost)].sum() for cost in costs))

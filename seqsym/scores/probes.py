@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,19 +16,67 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from seqsym.baselines.method import can
 from seqsym.generators.sequences import Sequences, as_floats
-from seqsym.scores.subject import Subject
+from seqsym.scores.model import ScoredModel
+from seqsym.scores.score import Column, Metrics, Panel, Scores, Splits, dig, score
 
 Array = NDArray[Any]
 
-RADIANS = {"angle": 1.0, "hue": 2 * math.pi}
-"""The factors that go round a circle, and what one unit of each is in radians."""
 RIDGES = (0.1, 1.0, 10.0, 100.0, 1000.0, 10_000.0)
 HELD_OUT = 0.2
 CLASS_ITERATIONS = 200
 FEWEST = 10
 """Sequences that a probe can be fitted to."""
+
+
+_MOTION, _CLASS = ("probe-test", "transition_probe"), ("probe-test", "class_probe")
+TRANSITION_PROBE = Column("transition_probe", "mean", (*_MOTION, "mean"), decimals=3)
+CLASS_PROBE = Column(
+    "class_probe",
+    "class accuracy",
+    (*_CLASS, "accuracy"),
+    "The accuracy of a linear classifier of the object, on the first frame's latent. Chance is one "
+    "over the number of classes.",
+    None,
+    3,
+)
+
+
+def factor_columns(runs: Sequence[Metrics]) -> list[Column]:
+    names = dict.fromkeys(name for run in runs for name in dig(run, (*_MOTION, "factors")) or ())
+    return [Column(f"probe_{n}", n, (*_MOTION, "factors", n), decimals=3) for n in names]
+
+
+def _panels(runs: Sequence[Metrics]) -> list[Panel]:
+    about = (
+        "The transition probe is a linear regression from a method's transition to the true "
+        "velocity. Each factor, and their mean, shows 1 − R²: 0 is perfect, and 1 is chance. "
+        "The inputs are how many numbers each probe reads."
+    )
+    columns = (
+        *factor_columns(runs),
+        TRANSITION_PROBE,
+        Column(
+            "transition_probe_features", "transition inputs", (*_MOTION, "features"), "", None, 0
+        ),
+        CLASS_PROBE,
+        Column("class_probe_features", "class inputs", (*_CLASS, "features"), "", None, 0),
+    )
+    return [Panel("probes", "probes", about, columns)]
+
+
+@score(panels=_panels)
+def probes(model: ScoredModel, splits: Splits) -> Scores | None:
+    fitted_on = splits("probe-train") if model.can("features") or model.can("transition") else None
+    if fitted_on is None:
+        return None
+    scores, train = Scores(), read(model, fitted_on)
+    tests = {name: read(model, split) for name in ("probe-test", "val") if (split := splits(name))}
+    for name, found in transition_probe(train, tests, fitted_on.periods).items():
+        scores.add(name, transition_probe=found)
+    if "probe-test" in tests:
+        scores.add("probe-test", class_probe=class_probe(train, tests["probe-test"]))
+    return scores
 
 
 @dataclass
@@ -40,26 +89,25 @@ class Readings:
     label: Array
 
 
-def read(subject: Subject, sequences: Sequences) -> Readings:
+def read(model: ScoredModel, sequences: Sequences) -> Readings:
     motions, firsts, truths = [], [], []
-    for indices in subject.chunks(sequences, "probes"):
-        batch = sequences.batch(indices, subject.device)
-        context = subject.shown(as_floats(batch.frames))
-        motions.append(_motion(subject, context))
-        if can(subject.model, "features"):
-            firsts.append(subject.model.features(context[:, 0]).cpu())
+    for indices in model.chunks(sequences, "probes"):
+        batch = sequences.batch(indices, model.device)
+        context = model.shown(as_floats(batch.frames))
+        motions.append(_motion(model, context))
+        if model.can("features"):
+            firsts.append(model.features(context[:, 0]).cpu())
         truths.append((batch.velocity, batch.label))
     velocities, labels = zip(*truths, strict=True)
     velocity = {name: torch.cat([v[name] for v in velocities]).numpy() for name in velocities[0]}
     return Readings(_joined(motions), _joined(firsts), velocity, torch.cat(labels).numpy())
 
 
-def _motion(subject: Subject, context: Tensor) -> Tensor:
+def _motion(model: ScoredModel, context: Tensor) -> Tensor:
     """M; else the last two context latents; else whatever its transition is."""
-    model = subject.model
-    if (matrices := subject.matrices(context)) is not None:
+    if (matrices := model.matrices(context)) is not None:
         return matrices.cpu()
-    if can(model, "features"):
+    if model.can("features"):
         return torch.cat([model.features(context[:, t]) for t in (-2, -1)], dim=1).cpu()
     return model.transition(context).cpu()
 
@@ -67,19 +115,21 @@ def _motion(subject: Subject, context: Tensor) -> Tensor:
 def _joined(parts: list[Tensor]) -> Array | None:
     if not parts:
         return None
-    whole = torch.cat(parts)
-    numbers = torch.view_as_real(whole) if whole.is_complex() else whole
-    return numbers.reshape(len(whole), -1).float().numpy() if whole.isfinite().all() else None
+    joined = torch.cat(parts)
+    numbers = torch.view_as_real(joined) if joined.is_complex() else joined
+    return numbers.reshape(len(joined), -1).float().numpy() if joined.isfinite().all() else None
 
 
-def transition_probe(train: Readings, tests: dict[str, Readings]) -> dict[str, dict[str, Any]]:
+def transition_probe(
+    train: Readings, tests: dict[str, Readings], periods: Mapping[str, float]
+) -> dict[str, dict[str, Any]]:
     """1 − R² of a ridge regression to each velocity that varies, on each of `tests`."""
     moving = [name for name, values in train.velocity.items() if values.min() < values.max()]
     if train.motion is None or not moving or len(train.label) < FEWEST:
         return {}
     scaler = StandardScaler().fit(train.motion)
-    features, truth = scaler.transform(train.motion.astype(float)), _targets(train, moving)
-    owners = np.array([name for name in moving for _ in range(2 if name in RADIANS else 1)])
+    features, truth = scaler.transform(train.motion.astype(float)), _targets(train, moving, periods)
+    owners = np.array([name for name in moving for _ in range(2 if name in periods else 1)])
 
     # One fit tries every strength, each on its own copy of the targets.
     cut = round(len(features) * (1 - HELD_OUT))
@@ -94,19 +144,19 @@ def transition_probe(train: Readings, tests: dict[str, Readings]) -> dict[str, d
         if test.motion is None or len(test.label) < 2:
             continue
         guess = ridge.predict(scaler.transform(test.motion.astype(float)))
-        missed = 1 - r2_score(_targets(test, moving), guess, multioutput="raw_values")
+        missed = 1 - r2_score(_targets(test, moving, periods), guess, multioutput="raw_values")
         factors = {name: float(missed[owners == name].mean()) for name in moving}
         mean = sum(factors.values()) / len(factors)
         found[split] = {"mean": mean, "factors": factors, "features": features.shape[1]}
     return found
 
 
-def _targets(readings: Readings, names: list[str]) -> Array:
+def _targets(readings: Readings, names: list[str], periods: Mapping[str, float]) -> Array:
     columns = []
     for name in names:
         velocity = readings.velocity[name].astype(float)
-        turn = velocity * RADIANS.get(name, 0)
-        columns += [np.cos(turn), np.sin(turn)] if name in RADIANS else [velocity]
+        turn = 2 * math.pi * velocity / periods.get(name, 1)
+        columns += [np.cos(turn), np.sin(turn)] if name in periods else [velocity]
     return np.stack(columns, axis=1)
 
 

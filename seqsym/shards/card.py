@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from seqsym.generators.catalog import standard_sources
 from seqsym.markup import markdown_text
 from seqsym.shards.manifest import Manifest, shard_name
-from seqsym.sources.catalog import CREDITS
 
 _CARD = """\
 ---
@@ -54,6 +54,7 @@ _SAMPLE = "\n**Made from the embedded sample.** Scores on it are not comparable 
 
 def dataset_card(manifest: Manifest) -> str:
     height, width, channels = manifest.frame_shape
+    credits = {name: source.credit for name, source in standard_sources().items()}
     as_png = manifest.encoding == "png"
     example = "train" if "train" in manifest.splits else next(iter(manifest.splits))
     last = len(manifest.splits[example].shards) - 1
@@ -78,7 +79,7 @@ def dataset_card(manifest: Manifest) -> str:
         pattern=f"{example}-{{000000..{last:06d}}}.tar" if last else shard_name(example, 0),
         decoder=('"rgb8"' if channels == 3 else '"l8"') if as_png else "",
         sources="\n".join(
-            f"- {role.capitalize()}: {CREDITS.get(source.name, 'The maker’s own files.')} "
+            f"- {role.capitalize()}: {credits.get(source.name, 'The maker’s own files.')} "
             f"Content hash `{source.sha256[:16]}`."
             for role, source in manifest.sources.items()
         ),

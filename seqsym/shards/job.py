@@ -1,12 +1,14 @@
-"""What `generate` is to write, and whether a folder is free for it."""
+"""What `generate` is to write, whether a folder is free for it, and how processes share it."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 
 from seqsym.errors import SeqsymError
-from seqsym.files import check_room
+from seqsym.files import Busy, check_disk, is_busy, locked, remove_partial_files
 from seqsym.generators.data import Data
 from seqsym.generators.recipe import SPLITS
 from seqsym.generators.sequences import Sequences
@@ -22,9 +24,7 @@ _TAR_OVERHEAD = 2048  # a sample's two headers, labels and padding
 
 
 @dataclass(frozen=True)
-class Piece:
-    """One shard to be."""
-
+class PlannedShard:
     split: str
     number: int
     indices: range
@@ -39,20 +39,20 @@ class Job(Contents):
 
     splits: dict[str, Layout]
 
-    def pieces(self, split: str | None = None) -> list[Piece]:
+    def shards(self, split: str | None = None) -> list[PlannedShard]:
         """Of one split or of all, in an order that does not depend on how they were asked for."""
         return [
-            Piece(name, number, range(first, min(first + layout.shard_size, layout.count)))
+            PlannedShard(name, number, range(first, min(first + layout.shard_size, layout.count)))
             for name in SPLITS
             if split in (None, name) and (layout := self.splits.get(name))
             for number, first in enumerate(range(0, layout.count, layout.shard_size))
         ]
 
-    def frames(self, piece: Piece) -> int:
-        return len(piece.indices) * self.splits[piece.split].length
+    def frames(self, shard: PlannedShard) -> int:
+        return len(shard.indices) * self.splits[shard.split].length
 
-    def most_bytes(self, piece: Piece) -> int:
-        return self.frames(piece) * prod(self.frame_shape) + len(piece.indices) * _TAR_OVERHEAD
+    def most_bytes(self, shard: PlannedShard) -> int:
+        return self.frames(shard) * prod(self.frame_shape) + len(shard.indices) * _TAR_OVERHEAD
 
 
 def plan(
@@ -141,7 +141,75 @@ def _difference(held: Manifest | Job, job: Job) -> str | None:
     return None
 
 
-def check_space(folder: Path, job: Job, pieces: Iterable[Piece]) -> None:
+def check_space(folder: Path, job: Job, shards: Iterable[PlannedShard]) -> None:
     if job.encoding == "npy":  # what PNG will take is not known beforehand
-        needed = sum(job.most_bytes(p) for p in pieces if not (folder / p.file).exists())
-        check_room(folder, needed, "The shards", "Lower --count, or choose another --out.")
+        needed = sum(job.most_bytes(p) for p in shards if not (folder / p.file).exists())
+        check_disk(folder, needed, "The shards", "Lower --count, or choose another --out.")
+
+
+@dataclass(frozen=True)
+class Share:
+    """Every `of`-th shard, starting with the `number`-th."""
+
+    number: int = 1
+    of: int = 1
+
+    @classmethod
+    def parse(cls, text: str) -> "Share":
+        """0/N is N/N, so a scheduler's array may count from 0 or from 1."""
+        match = re.fullmatch(r"(\d{1,9})/([1-9]\d{0,8})", text.strip())
+        if not match or int(match[1]) > int(match[2]):
+            raise SeqsymError(f"--part takes I/N with I from 1 to N, such as 2/8, not '{text}'.")
+        return cls(int(match[1]) or int(match[2]), int(match[2]))
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.of}"
+
+    def shards(self, job: Job) -> list[PlannedShard]:
+        return job.shards()[self.number - 1 :: self.of]
+
+
+EVERYTHING = Share()
+
+
+class FolderLock:
+    """One share's hold on a folder.
+
+    Shares join and leave one at a time, under the folder's lock. In between each holds only a lock
+    of its own, so the last one to leave knows that it is alone.
+    """
+
+    def __init__(self, folder: Path, share: Share) -> None:
+        self.folder, self.share = folder, share
+        self._own = folder / WORK / f"part-{share.number}-of-{share.of}"
+        self._held = ExitStack()
+
+    def __enter__(self) -> "FolderLock":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    @contextmanager
+    def joining(self) -> Iterator[None]:
+        with locked(self.folder, wait=self.share != EVERYTHING):
+            others = self._at_work()
+            # Shares of another N would write some of the same shards.
+            if self._own in others or any(not o.match(f"*-of-{self.share.of}") for o in others):
+                raise Busy(self.folder)
+            if not others:
+                remove_partial_files(self.folder)
+            yield
+            self._held.enter_context(locked(self._own, wait=True))
+
+    @contextmanager
+    def leaving(self) -> Iterator[bool]:
+        """Gives whether no other share is at work."""
+        with locked(self.folder, wait=True):
+            self._held.close()
+            if alone := not self._at_work():
+                remove_partial_files(self.folder)
+            yield alone
+
+    def _at_work(self) -> list[Path]:
+        return [path for path in (self.folder / WORK).glob("part-*") if is_busy(path)]

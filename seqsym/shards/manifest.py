@@ -6,9 +6,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, PositiveInt
 
 from seqsym.generators.catalog import parse_recipe
-from seqsym.generators.flaws import Flaw
 from seqsym.generators.recipe import Recipe
-from seqsym.records import Record
+from seqsym.generators.sequences import Flaw
+from seqsym.settings import Record
 from seqsym.sources.source import SourceInfo
 
 Encoding = Literal["npy", "png"]

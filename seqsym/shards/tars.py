@@ -1,19 +1,22 @@
 """One shard: writing it, and finding and reading its samples."""
 
+import io
 import json
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
+from PIL import Image
+
 from seqsym.errors import SeqsymError
-from seqsym.files import canonical_json, file_hash, whole
+from seqsym.files import atomic_write, canonical_json, file_hash
 from seqsym.generators.fingerprint import Digest, digest
 from seqsym.generators.sequences import Sequences
-from seqsym.shards import codec
 from seqsym.shards.manifest import Encoding, Shard, sample_key
-from seqsym.shards.tally import Tally
 from seqsym.sources.source import Pixels
 
 
@@ -27,19 +30,23 @@ class Place(NamedTuple):
 
 
 def write_shard(
-    path: Path, sequences: Sequences, indices: range, encoding: Encoding, tally: Tally
+    path: Path,
+    sequences: Sequences,
+    indices: range,
+    encoding: Encoding,
+    advance: Callable[[int], object],
 ) -> list[Digest]:
     digests = []
-    with whole(path) as file:
+    with atomic_write(path) as file:
         for chunk in sequences.chunks(len(indices)):
             batch = sequences.batch(indices[chunk.start : chunk.stop])
             for frames, labels in zip(batch.frames.numpy(), batch.labels(), strict=True):
                 key = sample_key(sequences.split.name, labels["index"])
                 text = canonical_json(labels)
                 file.write(_member(f"{key}.json", text))
-                file.write(_member(f"{key}.{encoding}", codec.encode(frames, encoding)))
+                file.write(_member(f"{key}.{encoding}", encode(frames, encoding)))
                 digests.append(digest(frames, text))
-            tally.add(path.name, len(chunk) * sequences.length)
+            advance(len(chunk) * sequences.length)
         file.write(bytes(2 * tarfile.BLOCKSIZE))
         file.write(bytes(-file.tell() % tarfile.RECORDSIZE))
     return digests
@@ -84,7 +91,7 @@ def read_sample(
         file.seek(place.labels_offset)
         labels = json.loads(file.read(place.labels_size))
         file.seek(place.frames_offset)
-        return codec.decode(file.read(place.frames_size), encoding, shape), labels
+        return decode(file.read(place.frames_size), encoding, shape), labels
 
 
 def read_digests(
@@ -101,3 +108,31 @@ def _reading(path: object) -> Iterator[None]:
         yield
     except (tarfile.TarError, ValueError, EOFError, OSError) as error:
         raise SeqsymError(f"{path} is not the shard that the manifest lists: {error}.") from None
+
+
+def encode(frames: Pixels, encoding: Encoding) -> bytes:
+    if encoding == "npy":
+        return _npy_header(frames.shape) + frames.tobytes()
+    buffer, strip = io.BytesIO(), np.concatenate(list(frames), axis=1)
+    Image.fromarray(strip[..., 0] if strip.shape[-1] == 1 else strip).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+@cache
+def _npy_header(shape: tuple[int, ...]) -> bytes:
+    buffer, frames = io.BytesIO(), np.zeros(shape, np.uint8)
+    np.save(buffer, frames)
+    return buffer.getvalue()[: -frames.size]
+
+
+def decode(content: bytes, encoding: Encoding, shape: tuple[int, ...]) -> Pixels:
+    """Frames of the given T × H × W × C shape; ValueError or OSError for anything else."""
+    length, height, width, channels = shape
+    if encoding == "npy":
+        frames = np.load(io.BytesIO(content), allow_pickle=False)
+    else:
+        strip = np.asarray(Image.open(io.BytesIO(content), formats=["PNG"]))
+        frames = strip.reshape(height, length, width, channels).swapaxes(0, 1)
+    if frames.shape != shape or frames.dtype != np.uint8:
+        raise ValueError(f"it holds {frames.dtype} {frames.shape} in place of uint8 {shape}")
+    return frames

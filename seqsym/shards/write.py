@@ -2,84 +2,177 @@
 
 import shutil
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 
-from seqsym.files import LOCK, write_whole
+from seqsym.console import progress
+from seqsym.errors import SeqsymError
+from seqsym.files import LOCK, file_hash, write_file
 from seqsym.generators.data import Data
-from seqsym.generators.fingerprint import Fingerprint
+from seqsym.generators.fingerprint import Digest, Fingerprint
 from seqsym.generators.preview import save_preview
 from seqsym.generators.recipe import SPLITS
+from seqsym.generators.sequences import Flaw, Generator
 from seqsym.shards.card import dataset_card
-from seqsym.shards.job import WORK, Job, Piece, check_free, check_space
-from seqsym.shards.manifest import Manifest, WrittenSplit
-from seqsym.shards.parts import WHOLE, Part, Turn
+from seqsym.shards.job import (
+    EVERYTHING,
+    WORK,
+    FolderLock,
+    Job,
+    PlannedShard,
+    Share,
+    check_free,
+    check_space,
+)
+from seqsym.shards.manifest import Manifest, Shard, WrittenSplit
 from seqsym.shards.read import StoredSplit
-from seqsym.shards.scribe import Scribe
-from seqsym.shards.tally import Tally
-from seqsym.workers import cores, ordered_map
+from seqsym.shards.tars import damage, read_digests, write_shard
+from seqsym.workers import Died, Pool, cores
 
 BYTES_PER_WORKER = 500_000_000
 """A worker takes seconds to start, so by default each must have this much to write."""
 
 
+class Receipt(Shard, ser_json_bytes="hex", val_json_bytes="hex"):
+    digests: list[Digest]
+    flaws: set[Flaw]
+
+
+class ShardWriter:
+    """Does one shard at a time, in this process or in a worker."""
+
+    def __init__(self, data: Data, job: Job, folder: Path) -> None:
+        self.data, self.job, self.folder = data, job, folder
+        self.before = Manifest.read(folder) if (folder / Manifest.FILE).exists() else None
+        self._listed = {shard.file: shard for shard in self.before.shards()} if self.before else {}
+        self._generators: dict[str, Generator] = {}
+
+    def __call__(self, shard: PlannedShard, advance: Callable[[int], object] = int) -> None:
+        """See to it that the shard is there, undamaged, with its receipt."""
+        if (receipt := self._stored(shard)) and not damage(self.folder, receipt):
+            return
+        listed = self._listed.get(shard.file)
+        intact = listed and not damage(self.folder, listed)
+        receipt = self._read(shard, listed) if listed and intact else self._write(shard, advance)
+        write_file(self._path(shard), receipt.model_dump_json())
+
+    def is_in(self, shard: PlannedShard) -> bool:
+        """Whether some share or an earlier job has written the shard."""
+        known = shard.file in self._listed or self._path(shard).exists()
+        return known and (self.folder / shard.file).exists()
+
+    def receipt(self, shard: PlannedShard) -> Receipt:
+        while not (receipt := self._stored(shard)):
+            self(shard)
+        return receipt
+
+    def _path(self, shard: PlannedShard) -> Path:
+        return self.folder / WORK / f"{shard.file}.json"
+
+    def _stored(self, shard: PlannedShard) -> Receipt | None:
+        try:
+            return Receipt.model_validate_json(self._path(shard).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def _read(self, shard: PlannedShard, listed: Shard) -> Receipt:
+        shape = (self.job.splits[shard.split].length, *self.job.frame_shape)
+        path, encoding = self.folder / shard.file, self.job.encoding
+        digests = read_digests(path, shard.split, shard.indices, encoding, shape)
+        return Receipt(**dict(listed), digests=digests, flaws=set())
+
+    def _write(self, shard: PlannedShard, advance: Callable[[int], object]) -> Receipt:
+        if shard.split not in self._generators:
+            length = self.job.splits[shard.split].length
+            self._generators = {shard.split: self.data.split(shard.split, self.job.seed, length)}
+        sequences, path = self._generators[shard.split], self.folder / shard.file
+        digests = write_shard(path, sequences, shard.indices, self.job.encoding, advance)
+        return Receipt(
+            file=shard.file,
+            count=len(digests),
+            sha256=file_hash(path),
+            digests=digests,
+            flaws=sequences.take_flaws(),
+        )
+
+
 def write_dataset(
-    data: Data, job: Job, folder: Path, workers: int | None = None, part: Part = WHOLE
+    data: Data, job: Job, folder: Path, workers: int | None = None, share: Share = EVERYTHING
 ) -> Manifest | None:
     """Write the job's splits into `folder`, beside any others of the same dataset that it has.
 
-    Gives None while other parts are still to come.
+    Gives None while other shares are still to come.
     """
-    pieces = part.pieces(job)
+    shards = share.shards(job)
     if not (folder / LOCK).exists():  # before the lock, which leaves a file
         check_free(folder, job)
-    with Turn(folder, part) as turn:
-        with turn.joining():
+    with FolderLock(folder, share) as lock:
+        with lock.joining():
             check_free(folder, job)
-            check_space(folder, job, pieces)
+            check_space(folder, job, shards)
             job.write(folder)
-        _write_shards(data, job, folder, pieces, workers)
-        with turn.leaving() as alone:
-            scribe = Scribe(data, Job.read(folder), folder)  # a later part may have added splits
-            complete = alone and all(map(scribe.is_in, scribe.job.pieces()))
-            return _finish(scribe) if complete else None
+        _write_shards(data, job, folder, shards, workers)
+        with lock.leaving() as alone:
+            writer = ShardWriter(
+                data, Job.read(folder), folder
+            )  # a later share may have added splits
+            complete = alone and all(map(writer.is_in, writer.job.shards()))
+            return _finish(writer) if complete else None
 
 
 def _write_shards(
-    data: Data, job: Job, folder: Path, pieces: list[Piece], workers: int | None
+    data: Data, job: Job, folder: Path, shards: list[PlannedShard], workers: int | None
 ) -> None:
     if workers is None:
-        worthwhile = sum(map(job.most_bytes, pieces)) // BYTES_PER_WORKER
+        worthwhile = sum(map(job.most_bytes, shards)) // BYTES_PER_WORKER
         workers = cores() if data.recipe.TRAINS_ON_SHARDS else min(cores(), worthwhile)
-    tally = Tally({p.file: job.frames(p) for p in pieces if not (folder / p.file).exists()})
-    scribe = Scribe(data, job, folder, tally)
-    with tally.shown(job.dataset), ordered_map(scribe, pieces, min(workers, len(pieces))) as done:
-        deque(done, maxlen=0)
+    writer, left, pool = ShardWriter(data, job, folder), deque(shards), Pool()
+    frames = sum(job.frames(shard) for shard in shards if not (folder / shard.file).exists())
+
+    def serve(write: Callable[..., None]) -> None:
+        while not pool.stopped:
+            try:
+                shard = left.popleft()
+            except IndexError:
+                return
+            write(shard, lambda frames: bar.count(frames, "frames"))
+
+    with progress(job.dataset, frames) as bar:
+        if (workers := min(workers, len(shards))) < 2:
+            return serve(writer)
+        try:
+            pool.serve([lambda: serve(pool.start(writer, threads=1))] * workers)
+        except Died:
+            raise SeqsymError(
+                "A worker process died, perhaps for lack of memory. "
+                "Run the same command again to go on, with fewer --workers if need be."
+            ) from None
 
 
-def _finish(scribe: Scribe) -> Manifest:
-    folder, before, manifest = scribe.folder, scribe.before, _manifest(scribe)
+def _finish(writer: ShardWriter) -> Manifest:
+    folder, before, manifest = writer.folder, writer.before, _manifest(writer)
     # People add to a dataset's card, so one that has been edited stays.
     card = folder / "README.md"
     if not card.exists() or (before and card.read_bytes() == dataset_card(before).encode()):
-        write_whole(card, dataset_card(manifest))
+        write_file(card, dataset_card(manifest))
     save_preview(StoredSplit(folder, manifest, manifest.shown_split()), folder / "preview.png")
     manifest.write(folder)
     shutil.rmtree(folder / WORK)
     return manifest
 
 
-def _manifest(scribe: Scribe) -> Manifest:
-    job, before = scribe.job, scribe.before
+def _manifest(writer: ShardWriter) -> Manifest:
+    job, before = writer.job, writer.before
     splits, flaws = (dict(before.splits), set(before.flaws)) if before else ({}, set())
     for name, layout in job.splits.items():
         fingerprint, shards = Fingerprint(), []
-        for receipt in map(scribe.receipt, job.pieces(name)):
-            shards.append(receipt.shard())
+        for receipt in map(writer.receipt, job.shards(name)):
+            shards.append(Shard(**dict(receipt)))
             fingerprint.add(receipt.digests)
             flaws |= receipt.flaws
         splits[name] = WrittenSplit(
             **dict(layout),
-            fingerprint=fingerprint.whole,
+            fingerprint=fingerprint.frames_and_labels,
             labels_fingerprint=fingerprint.labels,
             shards=shards,
         )

@@ -13,7 +13,7 @@ from filelock import FileLock
 from seqsym.console import notice, progress
 from seqsym.errors import SeqsymError
 from seqsym.files import LOCK, PARTIAL
-from seqsym.sources.source import SAMPLE, Unavailable
+from seqsym.sources.source import SAMPLE, StandardSource, Unavailable
 
 CONNECT_SECONDS = 4.0
 STALL_SECONDS = 20.0
@@ -89,7 +89,7 @@ def fetch(remotes: Sequence[Remote]) -> Path:
                     _download(remote)
     except (_Failed, OSError) as error:
         wanted = "".join(
-            f"\n  {remote.urls[0]}" + (" (the copy there is damaged)" * remote.path.exists())
+            f"\n  {remote.urls[0]}{' (the copy there is damaged)' if remote.path.exists() else ''}"
             for remote in missing
             if not remote.cached
         )
@@ -158,3 +158,17 @@ def _save(url: str, path: Path, remote: Remote) -> None:
                 raise _Interrupted("stopped midway") from None
     if not remote.is_right(path):
         raise _Interrupted("sent something other than the published file")
+
+
+def downloadable(
+    remotes: Sequence[Remote],
+    load: Callable[[None], object],
+    credit: str,
+    sha256: str | None = None,
+) -> StandardSource:
+    def prepare() -> Path:
+        load(None)
+        return remotes[0].path.parent
+
+    name = remotes[0].source
+    return StandardSource(name, credit, sha256, prepare, lambda: all(r.cached for r in remotes))

@@ -3,14 +3,21 @@
 import contextlib
 import gzip
 import hashlib
+import pickle
+import zipfile
 import zlib
 from collections.abc import Iterator
+from importlib.util import find_spec
 from io import BufferedIOBase
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from seqsym.errors import SeqsymError
-from seqsym.files import json_hash, write_whole
+from seqsym.files import json_hash, write_file
 from seqsym.sources.download import cache_dir
+from seqsym.sources.source import SAMPLE
 
 SEARCH_DEPTH = 4
 REMEMBER_BYTES = 16 << 20
@@ -72,5 +79,34 @@ def remembered_hash(path: Path, algorithm: str = "sha256", unpack: bool = False)
             digest.update(piece)
         if file.tell() >= REMEMBER_BYTES:
             with contextlib.suppress(OSError):  # a read-only cache only costs time
-                write_whole(note, digest.hexdigest())
+                write_file(note, digest.hexdigest())
     return digest.hexdigest()
+
+
+def load_tensors(path: Path) -> Any:
+    """A file that others saved with torch. Only tensors are loaded, so nothing in it is run.
+
+    None if the file is damaged, or holds other objects. It is mapped, not read, if it can be.
+    """
+    try:
+        return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
+        return None
+
+
+def existing(location: str | Path, what: str) -> Path:
+    path = Path(location).expanduser()
+    if not path.exists():
+        raise SeqsymError(f"There is no {path}. Give the path of {what}, or '{SAMPLE}'.")
+    return path
+
+
+def packaged_file(package: str, relative: str) -> Path:
+    """A data file of an installed package, found without the cost of importing it."""
+    spec = find_spec(package)
+    path = Path(spec.origin).parent / relative if spec and spec.origin else None
+    if path is None or not path.is_file():
+        raise SeqsymError(
+            f"The sample needs {relative} from the package {package}. Install seqsym again."
+        )
+    return path

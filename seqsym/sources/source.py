@@ -1,7 +1,8 @@
 """What every source has: two parts, and an identity that rests on its decoded content."""
 
 import hashlib
-from importlib.util import find_spec
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +15,7 @@ from seqsym.errors import SeqsymError
 Part = Literal["train", "test"]
 PARTS: tuple[Part, Part] = ("train", "test")
 Pixels = NDArray[np.uint8]
+Integers = NDArray[np.int64]
 
 SAMPLE = "sample"
 """The word that stands for the embedded sample wherever a source's path is asked for."""
@@ -32,6 +34,20 @@ class SourceInfo(BaseModel, frozen=True):
         return self.name.startswith(SAMPLE)
 
 
+@dataclass(frozen=True)
+class StandardSource:
+    """A source that a family knows by name."""
+
+    name: str
+    credit: str
+    sha256: str | None = None
+    """Of its decoded content, where we have had it."""
+    fetch: Callable[[], Path] | None = None
+    """Downloads, checks and prepares it, and gives its place. The sample has none."""
+    at_hand: Callable[[], bool] | None = None
+    """None for one that users must bring."""
+
+
 class Unavailable(SeqsymError):
     """A standard source is not in the cache and cannot be downloaded."""
 
@@ -43,21 +59,3 @@ def content_hash(*arrays: Pixels) -> str:
         digest.update(f"{'x'.join(map(str, array.shape))}:".encode())
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
-
-
-def existing(location: str | Path, what: str) -> Path:
-    path = Path(location).expanduser()
-    if not path.exists():
-        raise SeqsymError(f"There is no {path}. Give the path of {what}, or '{SAMPLE}'.")
-    return path
-
-
-def packaged_file(package: str, relative: str) -> Path:
-    """A data file of an installed package, found without the cost of importing it."""
-    spec = find_spec(package)
-    path = Path(spec.origin).parent / relative if spec and spec.origin else None
-    if path is None or not path.is_file():
-        raise SeqsymError(
-            f"The sample needs {relative} from the package {package}. Install seqsym again."
-        )
-    return path

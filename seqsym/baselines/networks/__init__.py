@@ -1,32 +1,42 @@
 """The choice of networks, and the encoder and decoder that most methods share."""
 
-from typing import Literal
+import inspect
+from typing import Any
 
 from pydantic import PositiveInt
 from torch import Tensor
 
-from seqsym.baselines.method import Method, Task
-from seqsym.baselines.networks.compact import CompactNets
+from seqsym.baselines.method import Method, Task, can
+from seqsym.baselines.networks.compact import CompactNetwork
 from seqsym.baselines.networks.layers import Encoder
-from seqsym.baselines.networks.resnet import ResNets
-from seqsym.baselines.networks.small import SmallNets
+from seqsym.baselines.networks.resnet import PaperNetwork
+from seqsym.baselines.networks.small import SmallNetwork
 from seqsym.errors import SeqsymError
+from seqsym.plugins import Lookup
 
 __all__ = ["Autoencoder", "Encoder", "Network", "networks"]
 
-Network = Literal["resnet", "small", "compact"]
+Network = str
+NETWORKS = Lookup[Any](
+    "network",
+    "seqsym.networks",
+    {"resnet": PaperNetwork, "small": SmallNetwork, "compact": CompactNetwork},
+    lambda found: isinstance(found, type) and can(found, "encoder"),
+    "a class with encoder() and decoder()",
+    "--set network=FILE.py:Class",
+)
 
 
-def networks(
-    network: Network, task: Task, centring: bool | None = None
-) -> ResNets | SmallNets | CompactNets:
-    if network == "compact":
-        return CompactNets(task, bool(centring))
-    if centring:
+def takes_centring(network: type) -> bool:
+    return "centring" in inspect.signature(network).parameters
+
+
+def networks(network: Network | type, task: Task, centring: bool | None = None) -> Any:
+    """What builds a method's encoders and decoders, from its name or its class."""
+    cls = network if isinstance(network, type) else NETWORKS.find(network).value
+    if centring and not takes_centring(cls):
         raise SeqsymError(f"The network {network} has no centring. Omit that setting.")
-    if network == "small":
-        return SmallNets(task.size)
-    return ResNets(task.size, task.width, task.blocks)
+    return cls(task, centring=centring) if centring else cls(task)
 
 
 class Autoencoder(Method):
@@ -43,7 +53,7 @@ class Autoencoder(Method):
         super().__init__(task)
         self.a, self.m = a, m
         self.nets = networks(network, task, centring)
-        self.encoder = Encoder(self.nets, task.channels, a * m)
+        self.encoder = self.nets.encoder(task.channels, a * m)
         self.decoder = self.nets.decoder(a * m, task.channels)
 
     def encode(self, frames: Tensor) -> Tensor:

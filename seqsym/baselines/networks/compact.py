@@ -1,10 +1,12 @@
 """A network that learns the paper's datasets in minutes on a CPU."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqsym.baselines.method import Task
+from seqsym.baselines.method import Task, gpu_ready
 from seqsym.baselines.networks.layers import Encoder, MixedPrecision
 from seqsym.baselines.networks.small import DARK, conv_widths
 
@@ -12,7 +14,8 @@ HIDDEN = 256
 DEPTH = 2
 
 
-class CompactNets:
+@gpu_ready
+class CompactNetwork:
     """Strided convs and residual MLPs, and their mirror.
 
     With `centring`, the encoder shifts each frame's centre of mass to the middle, and is told by
@@ -88,7 +91,7 @@ class _Residual(nn.Sequential):
         super().__init__(nn.LayerNorm(HIDDEN), *layers)
 
     def forward(self, input: Tensor) -> Tensor:
-        return input + super().forward(input)
+        return input + super().forward(input)  # type: ignore[no-untyped-call]
 
 
 def _mlp() -> list[nn.Module]:
@@ -98,7 +101,7 @@ def _mlp() -> list[nn.Module]:
 class _See(nn.Module):
     """Frames to their conv features and, with centring, the two numbers of their shift."""
 
-    def __init__(self, convs: nn.Module, centring: bool) -> None:
+    def __init__(self, convs: Any, centring: bool) -> None:
         super().__init__()
         self.convs, self.centring = convs.to(memory_format=torch.channels_last), centring
 
@@ -124,7 +127,7 @@ class _Head(nn.Module):
 
 
 class _Paint(nn.Module):
-    def __init__(self, inputs: int, convs: nn.Module, centring: bool) -> None:
+    def __init__(self, inputs: int, convs: Any, centring: bool) -> None:
         super().__init__()
         self.mlp = MixedPrecision(nn.Linear(inputs, HIDDEN), *_mlp())
         self.convs = convs.to(memory_format=torch.channels_last)

@@ -1,23 +1,15 @@
 """What the built-in networks share."""
 
-from typing import Protocol
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 
-class Trunk(Protocol):
-    """A network whose encoder is convs and then a head."""
-
-    def features(self, channels: int) -> nn.Module: ...
-
-    def head(self, outputs: int) -> nn.Module: ...
-
-
 class Encoder(nn.Module):
-    """… × C × H × W frames to … × `outputs` numbers."""
+    """… × C × H × W frames to … × `outputs` numbers, by a network's `features` and `head`."""
 
-    def __init__(self, nets: Trunk, channels: int, outputs: int) -> None:
+    def __init__(self, nets: Any, channels: int, outputs: int) -> None:
         super().__init__()
         self.features, self.head = nets.features(channels), nets.head(outputs)
 
@@ -35,7 +27,8 @@ class MixedPrecision(nn.Sequential):
     use_bfloat16 = False
 
     def forward(self, x: Tensor) -> Tensor:
+        layers: Any = super().forward
         if not (self.use_bfloat16 and self.training):
-            return super().forward(x)
+            return layers(x)
         with torch.autocast(x.device.type, torch.bfloat16):
-            return super().forward(x).float()
+            return layers(x).float()

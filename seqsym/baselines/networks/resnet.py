@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from seqsym.baselines.method import Task, gpu_ready
+from seqsym.baselines.networks.layers import Encoder
 from seqsym.errors import SeqsymError
 
 POSITION_CHANNELS = 64
@@ -134,6 +136,9 @@ class ResNets:
     def head(self, outputs: int) -> nn.Module:
         return nn.Linear(self.feature_count, outputs)
 
+    def encoder(self, channels: int, outputs: int) -> nn.Module:
+        return Encoder(self, channels, outputs)
+
     def decoder(self, inputs: int, channels: int) -> nn.Sequential:
         return nn.Sequential(
             nn.Linear(inputs, self.widths[-1]),
@@ -147,3 +152,9 @@ class ResNets:
             nn.Conv2d(self.widths[0], channels, 3, padding=1),
             nn.Sigmoid(),
         )
+
+
+@gpu_ready
+class PaperNetwork(ResNets):
+    def __init__(self, task: Task) -> None:
+        super().__init__(task.size, task.width, task.blocks)

@@ -8,6 +8,9 @@ from itertools import pairwise
 
 from torch import nn
 
+from seqsym.baselines.method import Task, gpu_ready
+from seqsym.baselines.networks.layers import Encoder
+
 HIDDEN = 256
 GROUPS = 4
 DARK = -3.0
@@ -44,6 +47,9 @@ class SmallNets:
             nn.Linear(self.feature_count, HIDDEN), nn.LayerNorm(HIDDEN), nn.Linear(HIDDEN, outputs)
         )
 
+    def encoder(self, channels: int, outputs: int) -> nn.Module:
+        return Encoder(self, channels, outputs)
+
     def decoder(self, inputs: int, channels: int) -> nn.Sequential:
         layers: list[nn.Module] = [
             nn.Linear(inputs, HIDDEN),
@@ -56,3 +62,9 @@ class SmallNets:
             layers += [*_activation(wide), conv]
         nn.init.constant_(layers[-1].get_parameter("bias"), DARK)
         return nn.Sequential(*layers, nn.Sigmoid())
+
+
+@gpu_ready
+class SmallNetwork(SmallNets):
+    def __init__(self, task: Task) -> None:
+        super().__init__(task.size)

@@ -1,0 +1,185 @@
+"""A source with one picture for each combination of its factors, and its cache of raw pictures."""
+
+import hashlib
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from seqsym.console import notice, progress
+from seqsym.errors import SeqsymError
+from seqsym.files import LOCK, PARTIAL, atomic_write, check_disk, write_file
+from seqsym.generators.sequences import Device
+from seqsym.sources.source import Integers, Part, Pixels, SourceInfo
+
+GPU_SHARE = 0.25
+"""Of a GPU's free memory, the most that one class may take. The rest is for the model."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Which row of a file holds each combination of factors."""
+
+    values: dict[str, Integers]
+    """The values of each factor, sorted."""
+    rows: Integers
+    """With an axis for each factor."""
+
+    @classmethod
+    def arrange(
+        cls, columns: Mapping[str, Integers], sizes: Mapping[str, int], origin: Path
+    ) -> "Cells":
+        """Place each row by its factors. Those in `sizes` must take that many values, from 0."""
+        values = {
+            name: np.arange(sizes[name]) if name in sizes else np.unique(column)
+            for name, column in columns.items()
+        }
+        shape = tuple(map(len, values.values()))
+        for name, column in columns.items():
+            if len(strays := np.setdiff1d(column, values[name])):
+                raise SeqsymError(f"{origin} has {name} {strays[0]}, which is off the grid.")
+        cells = _cell_numbers(values, columns)
+        found, counts = np.unique(cells, return_counts=True)
+        if len(found) == len(cells) == math.prod(shape):
+            return cls(values, cells.argsort().reshape(shape))
+
+        def described(cell: int | np.integer) -> str:
+            place = zip(values.items(), np.unravel_index(cell, shape), strict=True)
+            return ", ".join(f"{name} {options[n]}" for (name, options), n in place)
+
+        faults = []
+        if len(doubled := found[counts > 1]):
+            faults.append(f"{len(doubled):,} doubled, such as ({described(doubled[0])})")
+        if missing := math.prod(shape) - len(found):
+            first = np.count_nonzero(found == np.arange(len(found)))
+            faults.append(f"{missing:,} missing, such as ({described(first)})")
+        raise SeqsymError(
+            f"{origin} does not fill its grid of factors. Of its cells it has "
+            f"{', and '.join(faults)}. Use the files as published."
+        )
+
+    def row(self, factors: Mapping[str, Integers]) -> Integers:
+        return self.rows.ravel()[_cell_numbers(self.values, factors)]
+
+    def column(self, name: str) -> Integers:
+        """One factor's value in each row."""
+        shape = [-1 if other == name else 1 for other in self.values]
+        column = np.empty(self.rows.size, np.int64)
+        column[self.rows] = self.values[name].reshape(shape)
+        return column
+
+
+def _cell_numbers(values: Mapping[str, Integers], factors: Mapping[str, Integers]) -> Integers:
+    place = [np.searchsorted(options, factors[name]) for name, options in values.items()]
+    return np.ravel_multi_index(place, tuple(map(len, values.values())))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The cache has a raw file for each class that was asked for, in the order of the source."""
+
+    cells: Cells
+    label: str
+    """The factor that is the class."""
+    frame_shape: tuple[int, int, int]
+    origin: Path
+    read: Callable[[Path], Iterator[Pixels]]
+    """Gives all the pictures in `origin`, in slabs."""
+    folder: Path
+
+    @cached_property
+    def classes(self) -> Integers:
+        """The class of each row."""
+        return self.cells.column(self.label)
+
+    @cached_property
+    def places(self) -> Integers:
+        """Each row's place among the pictures of its class."""
+        return self.classes.argsort(kind="stable").argsort() % self._per_class
+
+    @property
+    def _per_class(self) -> int:
+        return self.cells.rows.size // len(self.cells.values[self.label])
+
+    @property
+    def _class_bytes(self) -> int:
+        return self._per_class * math.prod(self.frame_shape)
+
+    def file(self, label: int) -> Path:
+        return self.folder / f"{self.label}-{label}.uint8"
+
+    def prepare(self, labels: Collection[int]) -> str:
+        """Have these classes in the cache, and return the content hash of the whole grid."""
+        if absent := set(labels) - set(self.cells.values[self.label].tolist()):
+            raise SeqsymError(f"{self.origin} has no {self.label} {min(absent)}. Choose another.")
+        receipt = self.folder / "sha256"
+        if self._lacking(labels) or not receipt.exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.folder / LOCK):
+                for leftover in self.folder.glob(f".*{PARTIAL}"):
+                    leftover.unlink()
+                # Another process may have done it while we waited.
+                if (lacking := self._lacking(labels)) or not receipt.exists():
+                    write_file(receipt, self._convert(lacking))
+        return receipt.read_text(encoding="ascii")
+
+    def _lacking(self, labels: Collection[int]) -> list[int]:
+        def is_complete(path: Path) -> bool:
+            return path.is_file() and path.stat().st_size == self._class_bytes
+
+        return sorted(label for label in set(labels) if not is_complete(self.file(label)))
+
+    def _convert(self, labels: list[int]) -> str:
+        needed, cure = len(labels) * self._class_bytes, "Make room, or set SEQSYM_CACHE elsewhere."
+        check_disk(self.folder, needed, f"The pictures of {self.origin.name}", cure)
+        notice(f"Unpacking {self.origin.name}, once: {needed / 1e6:,.0f} MB into {self.folder}")
+        digest, done = hashlib.sha256(), 0
+        for name in self.cells.values:
+            digest.update(self.cells.column(name).astype(np.uint8).data)
+        with ExitStack() as stack:
+            bar = stack.enter_context(progress(self.origin.name, len(self.classes)))
+            files = {label: stack.enter_context(atomic_write(self.file(label))) for label in labels}
+            for slab in self.read(self.origin):
+                digest.update(slab.data)
+                for label, file in files.items():
+                    file.write(slab[self.classes[done : done + len(slab)] == label].data)
+                done += len(slab)
+                bar.advance(len(slab))
+        return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Grids:
+    info: SourceInfo
+    parts: dict[Part, Grid]
+
+
+def look_up(grid: Grid, rows: Integers, device: Device) -> Tensor:
+    """These rows' pictures, as uint8 … × H × W × C, from a GPU's memory if they fit there."""
+    device = torch.device(device)
+    classes, places = grid.classes[rows.ravel()], grid.places[rows.ravel()]
+    frames = torch.empty((rows.size, *grid.frame_shape), dtype=torch.uint8, device=device)
+    for label in np.unique(classes).tolist():
+        pictures = _pictures(grid.file(label), device).view(-1, *grid.frame_shape)
+        chosen = np.flatnonzero(classes == label)
+        found = pictures.index_select(0, torch.as_tensor(places[chosen], device=pictures.device))
+        if len(chosen) == rows.size:
+            frames = found.to(device)
+        else:
+            frames.index_copy_(0, torch.as_tensor(chosen, device=device), found.to(device))
+    return frames.unflatten(0, rows.shape)
+
+
+@cache
+def _pictures(path: Path, device: torch.device) -> Tensor:
+    """Kept here, so that all splits share one copy and a pickled generator carries none."""
+    mapped = torch.from_file(str(path), size=path.stat().st_size, dtype=torch.uint8)
+    fits = device.type == "cuda" and len(mapped) <= GPU_SHARE * torch.cuda.mem_get_info(device)[0]
+    return mapped.to(device) if fits else mapped

@@ -1,0 +1,146 @@
+"""3DShapes, from its HDF5 file."""
+
+import itertools
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from seqsym.errors import SeqsymError
+from seqsym.files import atomic_write
+from seqsym.generators.grid.cells import Cells, Grid, Grids
+from seqsym.sources.download import Remote, cache_dir, downloadable, locate
+from seqsym.sources.local import files_under, impostor, is_gzipped, remembered_hash, unpacked
+from seqsym.sources.source import PARTS, Pixels, SourceInfo
+
+NAME = "3dshapes"
+SHA256 = "0a0f6ed98baff276a50f3a081a7434d788da63cb135a98189b2a5b5769be1785"
+REMOTE = Remote(
+    NAME,
+    "3dshapes.h5",
+    ("https://storage.googleapis.com/3d-shapes/",),
+    max_bytes=300_000_000,
+    is_right=lambda path: remembered_hash(path) == SHA256,
+)
+FACTORS = {
+    "floor_hue": 10,
+    "wall_hue": 10,
+    "object_hue": 10,
+    "scale": 8,
+    "shape": 4,
+    "orientation": 15,
+}
+"""The columns of `labels`, and how many values each has in the published file."""
+FRAME_SHAPE = (64, 64, 3)
+CUBE = 0
+MAX_IMAGES = 480_000
+SLAB_IMAGES = 512
+HELD_IMAGES = 60_000
+"""The most that are in memory at once: 740 MB."""
+
+
+def load_shapes(location: str | Path | None, shapes: Collection[int] = (CUBE,)) -> Grids:
+    """From a path, or with None from the cache or a download. `shapes` are unpacked at once."""
+    path = _find(locate(location, [REMOTE]))
+    sha256 = remembered_hash(path)
+    cells = _cells(path)
+    grid = Grid(cells, "shape", FRAME_SHAPE, path, _slabs, cache_dir() / NAME / sha256[:16])
+    published = sha256 == SHA256
+    name = NAME if published else f"custom-{NAME}"
+    info = SourceInfo(name=name, sha256=grid.prepare(shapes), published=published)
+    return Grids(info, dict.fromkeys(PARTS, grid))
+
+
+def _find(path: Path) -> Path:
+    if path.is_dir():
+        endings = (".h5", ".hdf5", ".h5.gz")
+        files = [file for file in files_under(path) if file.name.lower().endswith(endings)]
+        named = [file for file in files if file.name.lower().startswith(REMOTE.file)]
+        if not named and len(files) != 1:
+            raise SeqsymError(f"{path} has no {REMOTE.file}. Give the path of the file itself.")
+        path = (named or files)[0]
+    if not is_gzipped(path):
+        return path
+    # HDF5 seeks all over its file, which gzip cannot.
+    copy = cache_dir() / NAME / f"{remembered_hash(path)[:16]}.h5"
+    if not copy.exists():
+        with unpacked(path) as packed, atomic_write(copy) as file:
+            shutil.copyfileobj(packed, file)
+    return copy
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[h5py.File]:
+    with unpacked(path) as raw:
+        if what := impostor(raw.read(64)):
+            raise ValueError(what)
+        if not h5py.is_hdf5(path):
+            raise ValueError("it is not an HDF5 file")
+        try:
+            # No lock: it is only read, and many cluster file systems have none to give.
+            with h5py.File(path, locking=False) as file:
+                yield file
+        except (OSError, KeyError, RuntimeError) as error:
+            if "truncated" in str(error):
+                raise EOFError from None
+            raise ValueError(f"its HDF5 data is corrupt ({error})") from None
+
+
+def _cells(path: Path) -> Cells:
+    with _opened(path) as file:
+        images, labels = file.get("images"), file.get("labels")
+        if not (isinstance(images, h5py.Dataset) and isinstance(labels, h5py.Dataset)):
+            raise ValueError("it lacks `images` or `labels`, so it is not 3DShapes")
+        count = labels.size // len(FACTORS)
+        expected = ((count, *FRAME_SHAPE), np.uint8, (count, len(FACTORS)))
+        if (images.shape, images.dtype, labels.shape) != expected or not 0 < count <= MAX_IMAGES:
+            raise ValueError(
+                f"it has {images.dtype} images {images.shape} and labels {labels.shape}, where "
+                f"3DShapes has up to {MAX_IMAGES:,} uint8 images {FRAME_SHAPE} with six labels each"
+            )
+        columns = {}
+        for (name, most), column in zip(FACTORS.items(), labels[:].T, strict=True):
+            # The file has values, such as −30 degrees. Ours are their ranks.
+            values = np.unique(column)
+            if len(values) > most:
+                raise ValueError(f"it has {len(values):,} values of {name} in place of {most}")
+            columns[name] = np.searchsorted(values, column)
+    return Cells.arrange(columns, {}, path)
+
+
+def _slabs(path: Path) -> Iterator[Pixels]:
+    with _opened(path) as file:
+        images = file["images"]
+        depth = images.chunks[0] if images.chunks else 1
+        if depth > SLAB_IMAGES:
+            step = min(depth, HELD_IMAGES)
+            for first in range(0, len(images), step):
+                yield from _assembled(images, first, min(first + step, len(images)))
+        else:
+            step = SLAB_IMAGES // depth * depth  # so that no chunk is inflated twice
+            yield from (images[first : first + step] for first in range(0, len(images), step))
+
+
+def _assembled(images: h5py.Dataset, first: int, stop: int) -> Iterator[Pixels]:
+    """From chunks that hold a few pixels of many images, as the published file's do.
+
+    HDF5 would scatter each over all those images. A slab at a time stays in the CPU's cache.
+    """
+    parts = itertools.product(
+        *(
+            [slice(start, start + side) for start in range(0, size, side)]
+            for size, side in zip(FRAME_SHAPE, images.chunks[1:], strict=True)
+        )
+    )
+    chunks = [(part, images[first:stop, *part]) for part in parts]
+    for start in range(0, stop - first, SLAB_IMAGES):
+        slab = np.empty((min(SLAB_IMAGES, stop - first - start), *FRAME_SHAPE), np.uint8)
+        for part, chunk in chunks:
+            slab[:, *part] = chunk[start : start + SLAB_IMAGES]
+        yield slab
+
+
+SOURCE = downloadable([REMOTE], load_shapes, "3D Shapes, by Burgess and Kim; Apache-2.0.")

@@ -1,1 +1,0 @@
-"""Rendering with Kubric, which runs in processes and an environment of its own."""

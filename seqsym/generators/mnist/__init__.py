@@ -1,0 +1,133 @@
+"""The MNIST family: a digit that turns, changes colour and moves, perhaps over a photo."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqsym.errors import SeqsymError
+from seqsym.generators.data import Data, Family, Locations
+from seqsym.generators.draws import Draws
+from seqsym.generators.mnist import backgrounds, digits, render
+from seqsym.generators.mnist.backgrounds import Backgrounds, load_backgrounds
+from seqsym.generators.mnist.digits import Digits, load_digits
+from seqsym.generators.mnist.recipe import MnistRecipe
+from seqsym.generators.mnist.render import ONE, SIZE, shrink
+from seqsym.generators.recipe import Split
+from seqsym.generators.sequences import Device, Factors, Generator
+from seqsym.sources.source import SAMPLE, Integers, SourceInfo
+
+UNITS = {"angle": 2 * math.pi / ONE, "hue": 1 / ONE, "x": 1 / ONE, "y": 1 / ONE}
+FRAMES_AT_ONCE = 16_384
+
+
+@dataclass(frozen=True)
+class MnistData(Data):
+    recipe: MnistRecipe
+    digits: Digits
+    backgrounds: Backgrounds | None
+
+    @classmethod
+    def load(cls, recipe: MnistRecipe, locations: Locations) -> "MnistData":
+        digits = locations.load(load_digits, locations.source)
+        if not recipe.backgrounds:
+            return cls(recipe, digits, None)
+        photos = locations.backgrounds or (SAMPLE if digits.info.is_sample else None)
+        return cls(recipe, digits, locations.load(load_backgrounds, photos))
+
+    @property
+    def sources(self) -> dict[str, SourceInfo]:
+        photos = {"backgrounds": self.backgrounds.info} if self.backgrounds else {}
+        return {"digits": self.digits.info, **photos}
+
+    def generator(self, split: Split, seed: int, length: int, count: int) -> "MnistGenerator":
+        return MnistGenerator(self, split, seed, length, count)
+
+    def for_blocks(self) -> Generator:
+        """As in the paper, these turn no faster than mnist-accel does."""
+        slowed = {}
+        for name, limit in (("angle", 0.2 * math.pi), ("hue", 0.1)):
+            rotation = getattr(self.recipe, name)
+            scale = limit / max(limit, *map(abs, rotation.velocity))
+            velocity = tuple(bound * scale for bound in rotation.velocity)
+            slowed[name] = rotation.model_copy(update={"velocity": velocity})
+        return Data.for_blocks(replace(self, recipe=self.recipe.model_copy(update=slowed)))
+
+
+class MnistGenerator(Generator):
+    frame_shape = (SIZE, SIZE, 3)
+    units = UNITS
+
+    def __init__(self, data: MnistData, split: Split, seed: int, length: int, count: int) -> None:
+        super().__init__(split, seed, length, count)
+        self.recipe = data.recipe
+        self._labels = data.digits.labels[split.part].astype(np.int64)
+        self._rows = np.flatnonzero(split.all_classes | np.isin(self._labels, self.recipe.digits))
+        if not len(self._rows):
+            raise SeqsymError(
+                f"The source's {split.part} part has none of the digits {self.recipe.digits}. "
+                "Choose others with --digits."
+            )
+        self._digits = shrink(data.digits.images[split.part][self._rows])
+        photos = data.backgrounds
+        self._photos = torch.from_numpy(photos.images[split.part]).contiguous() if photos else None
+
+    def draw(self, indices: Integers) -> Factors:
+        own, shared = self.draws(indices)
+        recipe = self.recipe
+        start, velocity, acceleration = {}, {}, {}
+        for name in ("angle", "hue"):
+            rotation, accelerates = getattr(recipe, name), getattr(recipe.acceleration, name)
+            start[name] = _uniform(own, name, "start", rotation.start)
+            velocity[name] = _uniform(shared, name, "velocity", rotation.velocity)
+            acceleration[name] = _uniform(shared, name, "acceleration", accelerates, stride=2)
+        span = self.length if self.split.length_like else recipe.translation.span
+        for name in ("x", "y"):
+            places = recipe.translation.range
+            start[name] = _uniform(own, name, "start", places)
+            origin = _uniform(shared, name, "origin", places) if self.split.paired else start[name]
+            way = _uniform(shared, name, "end", places) - origin
+            velocity[name] = np.sign(way) * (np.abs(way) // (span - 1))
+            acceleration[name] = np.zeros_like(way)
+        rows = self._rows[own.between("object", 0, len(self._rows) - 1)]
+        return Factors(rows, self._labels[rows], start, velocity, acceleration)
+
+    def render(self, factors: Factors, device: Device = "cpu") -> Tensor:
+        paint, at_once = _renderer(torch.device(device)), max(1, FRAMES_AT_ONCE // self.length)
+        if (count := len(factors.object)) > at_once:
+            parts = (factors.rows(slice(row, row + at_once)) for row in range(0, count, at_once))
+            return torch.cat([self.render(part, device) for part in parts])
+        kept = torch.from_numpy(np.searchsorted(self._rows, factors.object))
+        digits, photos = self._digits.index_select(0, kept).to(device), None
+        if self._photos is not None:
+            photos = self._photos.index_select(0, kept % len(self._photos)).to(device)
+        states = np.stack([factors.states(name, self.length) for name in UNITS])
+        return paint(digits, photos, *torch.from_numpy(states).to(device))
+
+
+def _renderer(device: torch.device) -> Callable[..., Tensor]:
+    if device.type != "cpu":
+        return render.render
+    from seqsym.generators.mnist import kernel  # Numba takes most of a second to load
+
+    return kernel.render
+
+
+def _uniform(
+    draws: Draws, factor: str, role: str, bounds: tuple[float, float], stride: int = 1
+) -> Integers:
+    """Uniform among the multiples of `stride` grid steps within `bounds`."""
+    low, high = (bound / UNITS[factor] / stride for bound in bounds)
+    # The slack keeps a bound that is on the grid, such as π/2, from being lost to rounding.
+    first, last = math.ceil(low - 1e-6), math.floor(high + 1e-6)
+    if first > last:  # narrower than the grid: its nearest point
+        first = last = round(low)
+    if role == "start" and factor in ("angle", "hue") and last - first == ONE:
+        last -= 1  # a full turn ends where it starts
+    return stride * draws.between(f"{factor}.{role}", first, last)
+
+
+FAMILY = Family(MnistRecipe, MnistData, digits.SOURCES + backgrounds.SOURCES)

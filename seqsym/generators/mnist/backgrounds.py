@@ -1,0 +1,219 @@
+"""Backgrounds: 32 × 32 cuts of photos, in two parts that share no photo."""
+
+import contextlib
+import hashlib
+import zipfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import torch
+
+from seqsym.console import notice, progress
+from seqsym.errors import SeqsymError
+from seqsym.files import atomic_write, file_hash
+from seqsym.sources.download import Remote, downloadable, fetch
+from seqsym.sources.local import existing, load_tensors, packaged_file
+from seqsym.sources.pictures import MAX_FILES, area, decode, photo_files
+from seqsym.sources.source import (
+    PARTS,
+    SAMPLE,
+    Part,
+    Pixels,
+    SourceInfo,
+    StandardSource,
+    content_hash,
+)
+
+SIZE = 32
+THUMBNAIL = 128
+ENOUGH = 1000
+"""With fewer photos than this, crops make up the number of backgrounds."""
+TEST_EVERY = 5
+PART_FOLDERS: dict[str, Part] = {"train": "train", "val": "test", "test": "test"}
+
+IMAGENETTE_MD5 = "e793b78cc4c9e9a4ccc0c1155377a412"
+IMAGENETTE = Remote(
+    "imagenette",
+    "imagenette2-160.tgz",
+    ("https://s3.amazonaws.com/fast-ai-imageclas/",),
+    max_bytes=200_000_000,
+    is_right=lambda path: file_hash(path, "md5") == IMAGENETTE_MD5,
+)
+SAMPLE_PHOTOS = (
+    "train/astronaut.png",
+    "train/coffee.png",
+    "train/hubble_deep_field.jpg",
+    "test/chelsea.png",
+    "test/rocket.jpg",
+)
+SAMPLE_HASH = "53554d3d929b9942f810445737d38f055037786c1c141d5fb51110602d45dcba"
+PHOTO_FILES: dict[Part, str] = {"train": "train_dat.pt", "test": "test_dat.pt"}
+"""As the paper's authors keep their backgrounds."""
+PHOTO_SHAPE = (3, 32, 32)
+
+
+@dataclass(frozen=True)
+class Backgrounds:
+    info: SourceInfo
+    images: dict[Part, Pixels]
+    """N × 32 × 32 × 3, already shuffled."""
+
+
+def load_backgrounds(location: str | Path | None) -> Backgrounds:
+    """Backgrounds from a path, from the sample, or with None from the cache or a download."""
+    if location == SAMPLE:
+        return _sample()
+    if location is None:
+        return _named("imagenette", _cached_imagenette(), published=True)
+    path = existing(location, "a folder of photos")
+    if ready := photo_tensors(path, MAX_FILES):
+        shuffled = {part: np.stack(sorted(cuts, key=_key)) for part, cuts in ready.items()}
+        return _named("custom-photos", shuffled, published=False)
+    standard = path.is_file() and IMAGENETTE.is_right(path)
+    name = "imagenette" if standard else "custom-photos"
+    return _named(name, _cut(photo_files(path), path), published=standard)
+
+
+def _named(name: str, images: dict[Part, Pixels], published: bool) -> Backgrounds:
+    sha256 = content_hash(images["train"], images["test"])
+    return Backgrounds(SourceInfo(name=name, sha256=sha256, published=published), images)
+
+
+@cache
+def _sample() -> Backgrounds:
+    names = map(PurePosixPath, SAMPLE_PHOTOS)
+    files = [(name, packaged_file("skimage", f"data/{name.name}").read_bytes()) for name in names]
+    images = _cut(files, "the sample")
+    as_published = content_hash(images["train"], images["test"]) == SAMPLE_HASH
+    return _named("sample-photos", images, as_published)
+
+
+def _cached_imagenette() -> dict[Part, Pixels]:
+    archive = fetch([IMAGENETTE]) / IMAGENETTE.file
+    cuts = archive.with_name("backgrounds-v1.npz")
+    with (
+        contextlib.suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile),
+        np.load(cuts, allow_pickle=False) as saved,
+    ):
+        return {part: saved[part] for part in PARTS}
+    images = _cut(photo_files(archive), archive)
+    with (
+        contextlib.suppress(OSError),
+        atomic_write(cuts) as file,
+    ):  # a read-only cache only costs time
+        np.savez(file, train=images["train"], test=images["test"])
+    return images
+
+
+def _cut(files: Iterable[tuple[PurePosixPath, bytes]], origin: object) -> dict[Part, Pixels]:
+    """The backgrounds of these photos. Only pixels decide their order, never names or listing."""
+    centres: dict[bytes, Pixels] = {}
+    thumbnails: dict[bytes, Pixels] = {}
+    filed: dict[bytes, set[Part | None]] = {}
+    skipped = []
+    with progress("Reading photos", None) as bar:
+        for name, content in files:
+            photo = decode(content)
+            if photo is None:
+                skipped.append(name)
+                continue
+            square = _centre_square(photo)
+            centre = area(square, SIZE)
+            key = _key(centre)
+            centres[key] = centre
+            filed.setdefault(key, set()).add(_filed_under(name))
+            if len(centres) < ENOUGH:
+                thumbnails[key] = area(square, THUMBNAIL)
+            bar.advance(note=f"{len(centres):,}")
+    if len(centres) < 2:
+        raise SeqsymError(
+            f"Backgrounds need two different photos at least, one to train on and one to test on, "
+            f"but {origin} has {len(centres)} that can be read."
+        )
+    if skipped:
+        notice(f"Skipped {len(skipped)} unreadable file(s) in {origin}, such as {min(skipped)}.")
+
+    crops_each = (ENOUGH - 1) // len(centres)
+    images = {}
+    for part, keys in _split(filed).items():
+        cuts = [centres[key] for key in keys]
+        cuts += [_crop(thumbnails[key], key, n) for key in keys for n in range(crops_each)]
+        images[part] = np.stack(sorted(cuts, key=_key))
+    return images
+
+
+def _key(image: Pixels) -> bytes:
+    return hashlib.sha256(image.tobytes()).digest()
+
+
+def _centre_square(photo: Pixels) -> Pixels:
+    height, width = photo.shape[:2]
+    side = min(height, width)
+    top, left = (height - side) // 2, (width - side) // 2
+    return photo[top : top + side, left : left + side]
+
+
+def _crop(thumbnail: Pixels, key: bytes, number: int) -> Pixels:
+    draw = hashlib.sha256(key + number.to_bytes(4, "big")).digest()
+    side = SIZE + draw[0] % (2 * SIZE)
+    top, left = (byte % (THUMBNAIL - side + 1) for byte in draw[1:3])
+    return area(thumbnail[top : top + side, left : left + side], SIZE)
+
+
+def _filed_under(name: PurePosixPath) -> Part | None:
+    return next(
+        (PART_FOLDERS[folder] for folder in name.parts[:-1] if folder in PART_FOLDERS), None
+    )
+
+
+def _split(filed: dict[bytes, set[Part | None]]) -> dict[Part, list[bytes]]:
+    """By the photos' own train and val folders if all are in one; else every fifth is for tests."""
+    keys = sorted(filed)
+    test = {key for key in keys if "train" not in filed[key]}
+    if any(None in parts for parts in filed.values()) or len(test) in (0, len(keys)):
+        test = set(keys[::TEST_EVERY])
+    return {"train": [key for key in keys if key not in test], "test": sorted(test)}
+
+
+def photo_tensors(path: Path, most: int) -> dict[Part, Pixels] | None:
+    """The first `most` of each part, if `path` is one of the two files or the folder with them."""
+    folder = path.parent if path.name in PHOTO_FILES.values() else path
+    files = {part: folder / name for part, name in PHOTO_FILES.items()}
+    if not any(file.is_file() for file in files.values()):
+        return None
+    return {part: _photos(file, most) for part, file in files.items()}
+
+
+def _photos(path: Path, most: int) -> Pixels:
+    if not path.is_file():
+        raise SeqsymError(
+            f"There is no {path}. Backgrounds need {' and '.join(PHOTO_FILES.values())}."
+        )
+    items = load_tensors(path)
+    if not (isinstance(items, list | tuple) or (torch.is_tensor(items) and items.ndim)):
+        raise SeqsymError(f"{path} is damaged, or is not a tensor or a list of them.")
+    photos = np.empty((min(len(items), most), *PHOTO_SHAPE[1:], 3), np.uint8)
+    for row, item in enumerate(items[:most]):
+        usable = torch.is_tensor(item) and item.shape == PHOTO_SHAPE and item.is_floating_point()
+        levels = (255 * item.detach().double()).round() if usable else None
+        if levels is None or not 0 <= levels.min() <= levels.max() <= 255:
+            raise SeqsymError(f"Item {row} of {path} is not 3 × 32 × 32 floats from 0 to 1.")
+        photos[row] = levels.permute(1, 2, 0).numpy()
+    if not len(photos):
+        raise SeqsymError(f"{path} holds no photo.")
+    return photos
+
+
+SOURCES = (
+    downloadable(
+        [IMAGENETTE],
+        load_backgrounds,
+        "Imagenette, fast.ai's subset of ImageNet; ImageNet's terms of use apply.",
+    ),
+    StandardSource(
+        "sample-photos", "Five free photos, as scikit-image ships and credits them.", SAMPLE_HASH
+    ),
+)

@@ -1,0 +1,106 @@
+"""The recipe of the MNIST family, and the short ways to write one."""
+
+import math
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, Field, PositiveInt, model_validator
+
+from seqsym.generators.recipe import STILL, Range, Recipe, class_list, is_off
+from seqsym.settings import Settings, Values, validate
+
+SWITCHES = ("angle", "hue", "translation", "acceleration")
+_AUTHORS_MOTIONS = {
+    "max_angle_velocity_ratio": ("angle.velocity", math.pi),
+    "max_angle_accl_ratio": ("acceleration.angle", math.pi),
+    "max_color_velocity_ratio": ("hue.velocity", 0.5),
+    "max_color_accl_ratio": ("acceleration.hue", 0.5),
+    "max_pos": ("translation.range", 1),
+}
+
+
+class Rotation(Settings):
+    start: Range = STILL
+    velocity: Range = STILL
+
+
+class Translation(Settings):
+    range: Range = STILL
+    """Where the start and the end lie, in pixels from the centre."""
+    span: int = Field(default=9, ge=2)
+    """The frames that a training sequence would take from start to end."""
+
+
+class Acceleration(Settings):
+    angle: Range = STILL
+    hue: Range = STILL
+
+
+class _AuthorsArguments(BaseModel):
+    """Of SequentialMNIST, in the authors' code."""
+
+    max_T: PositiveInt = 9
+    only_use_digit4: bool = False
+    backgrnd: bool = False
+    max_angle_velocity_ratio: tuple[float, float] = (-0.5, 0.5)
+    max_angle_accl_ratio: tuple[float, float] = (0, 0)
+    max_color_velocity_ratio: tuple[float, float] = (-0.5, 0.5)
+    max_color_accl_ratio: tuple[float, float] = (0, 0)
+    max_pos: tuple[float, float] = (-10, 10)
+
+
+class MnistRecipe(Recipe):
+    FRAME = (32, 32, 3)
+    HAS_SAMPLE = True
+    PERIODS: ClassVar = {"angle": 2 * math.pi, "hue": 1.0}
+
+    family: Literal["mnist"]
+    digits: Annotated[tuple[int, ...], class_list("digits", 9)]
+    backgrounds: bool = False
+    angle: Rotation = Rotation()
+    """In radians."""
+    hue: Rotation = Rotation()
+    """In turns."""
+    translation: Translation = Translation()
+    acceleration: Acceleration = Acceleration()
+
+    def standard_sources(self, sample: bool) -> dict[str, str]:
+        digits, photos = ("sample-digits", "sample-photos") if sample else ("mnist", "imagenette")
+        return {"digits": digits, "backgrounds": photos} if self.backgrounds else {"digits": digits}
+
+    @property
+    def unlike_the_papers(self) -> str:
+        return "backgrounds" if self.backgrounds else ""
+
+    @classmethod
+    def from_authors(cls, name: str, arguments: Values) -> tuple[str, Values] | None:
+        if name != "SequentialMNIST":
+            return None
+        given = validate(_AuthorsArguments, arguments, "train_data.args of config.yml")
+        values: Values = {
+            "digits": 4 if given.only_use_digit4 else "all",
+            "backgrounds": given.backgrnd,
+        }
+        for key, (ours, unit) in _AUTHORS_MOTIONS.items():
+            values[ours] = [bound * unit for bound in getattr(given, key)]
+        if any(given.max_pos):
+            values["translation.span"] = given.max_T
+        accelerates = any(given.max_angle_accl_ratio + given.max_color_accl_ratio)
+        return "mnist-accel" if accelerates else "mnist", values
+
+    @property
+    def suits_centring(self) -> bool:
+        return self.translation.range != STILL and not self.backgrounds
+
+    @model_validator(mode="before")
+    @classmethod
+    def _switch_off(cls, values: dict[str, Any]) -> dict[str, Any]:
+        off = [name for name in SWITCHES if is_off(values.get(name))]
+        values = values | {name: {} for name in off}
+        for name in SWITCHES:
+            if not isinstance(values.get(name, {}), dict):
+                parts = cls.model_fields[name].default.model_dump()
+                keys = " or ".join(f"{name}.{part}" for part in parts)
+                raise ValueError(f"'{name}' as a whole can only be \"off\"; else set {keys}")
+        # A rotation that is off does not accelerate either.
+        accelerated = values.get("acceleration", {}).items()
+        return values | {"acceleration": {k: v for k, v in accelerated if k not in off}}

@@ -1,0 +1,219 @@
+"""Sequential ShapeNet: a 3D model that turns by one fixed rotation."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import accumulate, count
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from seqsym.console import notice
+from seqsym.errors import SeqsymError
+from seqsym.generators.data import Data, Family, Locations
+from seqsym.generators.draws import Draws
+from seqsym.generators.recipe import Split
+from seqsym.generators.sequences import (
+    Batch,
+    Device,
+    Factors,
+    Flaw,
+    Generator,
+    Indices,
+    Related,
+    index_array,
+)
+from seqsym.generators.shapenet.filming import Blank, renderer
+from seqsym.generators.shapenet.kubric import at_hand, kubric_python
+from seqsym.generators.shapenet.mesh_layouts import BrokenModel
+from seqsym.generators.shapenet.meshes import SOURCES, TEST_EVERY, Meshes, load_meshes
+from seqsym.generators.shapenet.recipe import ShapenetRecipe
+from seqsym.sources.source import Integers, Pixels, SourceInfo, StandardSource
+
+AXES = "xyz"
+"""In lower case, which to scipy means about the world's axes: Rz·Ry·Rx."""
+STEP = 2 * math.pi / 2**32
+RADIUS = 2**24
+MAX_BROKEN = 50
+"""With this many broken models in a row, the fault is not the models'."""
+
+
+@dataclass(frozen=True)
+class ShapenetData(Data):
+    recipe: ShapenetRecipe
+    meshes: Meshes
+
+    @classmethod
+    def load(cls, recipe: ShapenetRecipe, locations: Locations) -> "ShapenetData":
+        return cls(recipe, locations.load(load_meshes, locations.source))
+
+    @property
+    def sources(self) -> dict[str, SourceInfo]:
+        return {"meshes": self.meshes.info}
+
+    def renderer(self) -> dict[str, str]:
+        return renderer(self.recipe.render.device).describe()
+
+    def generator(self, split: Split, seed: int, length: int, count: int) -> "ShapenetGenerator":
+        return ShapenetGenerator(self, split, seed, length, count)
+
+
+class ShapenetGenerator(Generator):
+    """`Factors.object` is a place in the part's models, and `start` an unnormalised quaternion."""
+
+    units = dict.fromkeys(AXES, STEP)
+    chunk_bytes = 0  # a single sequence takes seconds
+
+    def __init__(
+        self, data: ShapenetData, split: Split, seed: int, length: int, count: int
+    ) -> None:
+        super().__init__(split, seed, length, count)
+        self.recipe, self.models = data.recipe, data.meshes.parts[split.part]
+        self.frame_shape = (self.recipe.render.size, self.recipe.render.size, 3)
+        if not self.models:
+            total = sum(map(len, data.meshes.parts.values()))
+            raise SeqsymError(
+                f"The source is too small for the {split.name} split: none of its {total} model(s) "
+                f"is in the {split.part} part, where a hash of the id puts one in {TEST_EVERY} "
+                "for testing. Add models, or choose other splits with --split."
+            )
+        self._labels = np.searchsorted(data.meshes.categories, [m.category for m in self.models])
+        self._hopeless: dict[int, str] = {}
+        self._flaws: set[Flaw] = set()
+        self._told: set[Flaw] = set()
+
+    def draw(self, indices: Integers) -> Factors:
+        own, shared = self.draws(indices)
+        velocity = {}
+        for axis in AXES:
+            low, high = (round(bound / STEP) for bound in getattr(self.recipe.velocity, axis))
+            velocity[axis] = shared.between(f"{axis}.velocity", low, max(low, high - 1))
+        still = {axis: np.zeros_like(indices) for axis in AXES}
+        places = own.between("object", 0, len(self.models) - 1)
+        return Factors(places, self._labels[places], {"quaternion": _ball(own)}, velocity, still)
+
+    def render(self, factors: Factors, device: Device = "cpu") -> Tensor:
+        return self._render(factors)[0].to(device)
+
+    def batch(self, indices: Indices, device: Device = "cpu") -> Batch:
+        index = index_array(indices)
+        frames, factors = self._render(self.draw(index))
+        return self.labelled(frames.to(device), index, factors)
+
+    def labelled(self, frames: Tensor, index: Integers, factors: Factors) -> Batch:
+        batch = super().labelled(frames, index, replace(factors, start={}))
+        return batch._replace(
+            object=[self.models[place].id for place in factors.object],
+            start={"quaternion": torch.from_numpy(_unit(factors.start["quaternion"]))},
+        )
+
+    def take_flaws(self) -> set[Flaw]:
+        flaws, self._flaws = self._flaws, set()
+        return flaws
+
+    def related(self, count: int) -> Related:
+        """Rotations compose, and no angle of a product is larger than a drawn one."""
+        first, second, third = (self.draw(np.arange(n, 600 * count, 6)) for n in (0, 2, 4))
+        g, h = first.velocity, second.velocity
+        product = _angles(_step(g) * _step(h))
+        related = Related(
+            g=first,
+            h=first.moving(h),
+            product=first.moving(product),
+            inverse=first.moving(_angles(_step(g).inv())),
+            later=replace(first, start=second.start),
+            stranger=third.moving(g),
+        )
+        fastest = np.abs(list(g.values())).max()
+        usable = (np.abs(list(product.values())) <= fastest).all(axis=0)
+        usable &= (third.object != first.object) | (len(self.models) == 1)
+        return Related(*(factors.rows(np.flatnonzero(usable)[:count]) for factors in related))
+
+    def poses(self, factors: Factors) -> NDArray[np.float64]:
+        """B × T quaternions (w, x, y, z)."""
+        if not len(factors.object):
+            return np.empty((0, self.length, 4))
+        start = Rotation.from_quat(np.roll(_unit(factors.start["quaternion"]), -1, axis=1))
+        steps = [_step(factors.velocity)] * (self.length - 1)
+        turned = accumulate(steps, lambda pose, step: step * pose, initial=start)
+        return np.roll(np.stack([pose.as_quat() for pose in turned], axis=1), 1, axis=2)
+
+    def _render(self, factors: Factors) -> tuple[Tensor, Factors]:
+        """The frames, and the factors with any broken model replaced."""
+        frames = np.empty((len(factors.object), self.length, *self.frame_shape), np.uint8)
+        places = factors.object.copy()
+        for row, poses in enumerate(self.poses(factors)):
+            frames[row], places[row] = self._film(places[row], poses)
+        return torch.from_numpy(frames), replace(factors, object=places, label=self._labels[places])
+
+    def _film(self, first: int, poses: NDArray[np.float64]) -> tuple[Pixels, int]:
+        """Of the first model, from this one on, that renders."""
+        broken = {}
+        for attempt in range(min(MAX_BROKEN, len(self.models))):
+            place = (int(first) + attempt) % len(self.models)
+            model, render = self.models[place], self.recipe.render
+            try:
+                if place in self._hopeless:
+                    raise BrokenModel(self._hopeless[place])
+                frames, lacks = renderer(render.device).film(model, poses, render)
+            except BrokenModel as error:
+                broken[model.id] = str(error)
+                if not isinstance(error, Blank):  # which another pose may not be
+                    self._hopeless[place] = str(error)
+                continue
+            flaws = {
+                Flaw(model=name, reason=why, replacement=model.id) for name, why in broken.items()
+            }
+            self._report(flaws | {Flaw(model=model.id, reason=lack) for lack in lacks})
+            return frames, place
+        name, why = next(iter(broken.items()))
+        raise SeqsymError(
+            f"None of {len(broken)} {self.split.part} model(s) in a row can be rendered, such as "
+            f"{name}: {why}. Check the source, and the room in the folder for temporary files."
+        )
+
+    def _report(self, flaws: set[Flaw]) -> None:
+        for flaw in sorted(flaws - self._told, key=str):
+            notice(str(flaw))
+        self._told |= flaws
+        self._flaws |= flaws
+
+
+def _ball(draws: Draws) -> Integers:
+    """Uniform points in a 4D ball, whose directions are uniform rotations. It needs no sine."""
+    points = np.zeros((len(draws.indices), 4), np.int64)
+    for attempt in count():
+        squares = (points**2).sum(axis=1)
+        wanting = (squares > RADIUS**2) | (squares < (RADIUS // 16) ** 2)
+        if not wanting.any():
+            break
+        again = replace(draws, indices=draws.indices[wanting])
+        parts = [again.between(f"quaternion.{part}.{attempt}", -RADIUS, RADIUS) for part in "wxyz"]
+        points[wanting] = np.stack(parts, axis=1)
+    return points
+
+
+def _unit(points: Integers) -> NDArray[np.float64]:
+    """The same on every machine: the sum is exact, and IEEE 754 fixes the root and the quotient."""
+    return points / np.sqrt((points**2).sum(axis=1, keepdims=True))
+
+
+def _step(velocity: Mapping[str, Integers]) -> Rotation:
+    return Rotation.from_euler(AXES, np.stack([velocity[axis] for axis in AXES], axis=1) * STEP)
+
+
+def _angles(step: Rotation) -> dict[str, Integers]:
+    return dict(zip(AXES, np.rint(step.as_euler(AXES).T / STEP).astype(np.int64), strict=True))
+
+
+def _fetch_kubric() -> Path:
+    renderer("cpu").describe()  # which installs it, and names any system library that is missing
+    return kubric_python()
+
+
+KUBRIC = StandardSource("kubric", "Kubric; Apache-2.0.", fetch=_fetch_kubric, at_hand=at_hand)
+FAMILY = Family(ShapenetRecipe, ShapenetData, [*SOURCES, KUBRIC])
