@@ -61,10 +61,12 @@ def frame_by_frame(name: str, count: int) -> Iterator[tuple[Any, dict[str, Any]]
         yield np.stack(frames), {"start": start.tolist(), "velocity": velocity.tolist()}
 
 
-def rate(work: Callable[[int], object], count: int) -> float:
-    began = time.perf_counter()
+def rate(
+    work: Callable[[int], object], count: int, clock: Callable[[], float] = time.perf_counter
+) -> float:
+    began = clock()
     work(count)
-    return count / (time.perf_counter() - began)
+    return count / (clock() - began)
 
 
 def compare(title: str, ours: Callable[[int], object], loop: Callable[[int], object]) -> None:
@@ -83,6 +85,19 @@ def in_memory(name: str) -> None:
     )
 
 
+def drawn(name: str) -> None:
+    """These have no baseline, since the authors have no such data."""
+    sequences = load_data(load_recipe(name), Locations("sample")).split("train")
+    _, *rates = (
+        rate(
+            lambda count: sum(len(sequences.batch(c).frames) for c in sequences.chunks(count)),
+            10_000,
+        )
+        for _ in range(1 + ROUNDS)
+    )
+    print(f"{name} in memory, one core: {median(rates):,.0f} sequences a second")
+
+
 def to_shards(name: str) -> None:
     data = load_data(load_recipe(name), Locations("sample", "sample"))
 
@@ -97,6 +112,7 @@ def to_shards(name: str) -> None:
                 tar.write({"__key__": f"{index:09d}", "npy": pixels, "json": labels})
 
     compare(f"{name} to shards, two cores", ours, loop)
+    print(f"  and {1e6 / rate(ours, 20_000, time.process_time):.0f} µs of CPU time for each")
 
 
 def scaling() -> None:
@@ -120,6 +136,8 @@ def main() -> None:
     scaling()  # first, since a child's peak memory starts from its parent's
     for name in ("mnist", "mnist-bg"):
         in_memory(name)
+    for name in ("mnist-leaves", "solids"):
+        drawn(name)
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     torch.set_num_threads(2)
     for name in ("mnist", "mnist-bg"):

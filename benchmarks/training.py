@@ -51,7 +51,7 @@ def seconds(work: Callable[[], object], repeats: int, device: torch.device) -> f
 def compare(run: Run, device: torch.device) -> dict[str, float]:
     """Seconds for a step of each form, taken in turns so that both meet the same machine."""
     training, stream, on_gpu = run.config.training, batches(run, device), device.type == "cuda"
-    plain, stepper = literal(build(run, device)), Stepper(build(run, device), training, on_gpu)
+    plain, stepper = literal(build(run, device)), Stepper(build(run, device), training)
     adam = torch.optim.Adam(plain.parameters(), training.lr)
 
     def baseline(repeats: int) -> float:
@@ -87,13 +87,13 @@ def main(device_name: str | None = None) -> None:
         f"data is {times['data'] / times['tuned']:.2%} of it"
     )
 
-    run = sample_run("msp", "mnist-spin", "quick")
+    run = sample_run("msp", "mnist", "quick")
     stream = batches(run, device)
     stepper, frames = Stepper(build(run, device), run.config.training), next(stream)
     shares = []
     for _ in range(5):
         data = seconds(lambda: next(stream), 56, device)
-        shares.append(data / (data + seconds(lambda: stepper(frames, 3000), 20, device)))
+        shares.append(data / (data + seconds(lambda: stepper(frames, 1000), 20, device)))
     print(f"quick tier: data is {median(shares):.1%} of a step")
 
 

@@ -14,16 +14,18 @@ from seqsym.sources.source import SAMPLE
 
 def main(dataset: str, source: str | None = None) -> None:
     recipe = load_recipe(dataset)
+    splits = [name for name, split in SPLITS.items() if recipe.has(split)]
     for location in [SAMPLE, source] if recipe.HAS_SAMPLE else [source]:
         data = load_data(recipe, Locations(location, backgrounds=SAMPLE))
-        names = [info.name for info in data.sources.values()]
-        if recipe.HAS_SAMPLE:  # the only family whose pixels we have, and that are alike everywhere
+        names = [info.name for info in data.sources.values()] or ["drawn"]
+        has_pixels = recipe.HAS_SAMPLE or not data.sources  # that we have, and are alike everywhere
+        if has_pixels:
             print(f'\n[fingerprints.frames."{"+".join(names)}"]')
-            for split in SPLITS:
+            for split in splits:
                 print(f'{split} = "{fingerprint(data.split(split)).frames_and_labels}"')
-        if not recipe.HAS_SAMPLE or (len(names) > 1 and location != SAMPLE):
+        if not has_pixels or (len(names) > 1 and location != SAMPLE):
             print(f'\n[fingerprints.labels."{names[0]}"]')
-            for split in SPLITS:
+            for split in splits:
                 print(f'{split} = "{labels_fingerprint(data.split(split))}"')
 
 

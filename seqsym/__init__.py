@@ -1,5 +1,6 @@
 """The benchmark for learning symmetries from sequences."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,13 @@ if TYPE_CHECKING:
     from seqsym.bench.run import load as load
     from seqsym.leaderboard.verify import pretrained as pretrained
     from seqsym.scores.diagonalize import block_diagonalize as block_diagonalize
+    from seqsym.scores.score import score as score
+
+# torch's threads wait for each other by spinning, for milliseconds on end. Beside other work, that
+# can make a step a hundred times slower. OpenMP reads these when torch is first imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    os.environ.setdefault("KMP_BLOCKTIME", "0")
 
 __version__ = "0.1.0"
 
@@ -27,11 +35,14 @@ _HOMES = {
     "load": "bench.run",
     "pretrained": "leaderboard.verify",
     "run": "api",
+    "score": "scores.score",
 }
 __all__ = ["SeqsymError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "figures":
+        return import_module("seqsym.figures")
     if name not in _HOMES:
         raise AttributeError(f"module 'seqsym' has no attribute {name!r}")
     return getattr(import_module(f"seqsym.{_HOMES[name]}"), name)

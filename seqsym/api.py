@@ -7,26 +7,28 @@ from typing import Any
 import torch
 from torch import nn
 
-from seqsym.baselines.method import OnArrays, declarations
-from seqsym.baselines.presets import Preset, Tier
+from seqsym.baselines.method import OnArrays, count_parameters, declarations
+from seqsym.baselines.presets import TIERS, Preset, Tier
 from seqsym.baselines.registry import BUILT_IN
 from seqsym.bench.config import Setup
 from seqsym.bench.machine import choose_device, choose_tier
-from seqsym.bench.plan import RECIPE_KEYS, Request, check, plan
+from seqsym.bench.plan import Request, check, locations_in, plan
 from seqsym.bench.result import Cost, Result
-from seqsym.bench.run import write_result
+from seqsym.bench.run import own_scores, write_result
+from seqsym.bench.standard import budget, departures_in_training_data
 from seqsym.console import notice, show
 from seqsym.errors import SeqsymError, unknown
 from seqsym.files import exclusive, file_hash
-from seqsym.generators.catalog import load_data, load_recipe
+from seqsym.generators.catalog import built_in, load_data, load_recipe
 from seqsym.generators.data import Location, Locations
+from seqsym.generators.recipe import Recipe
 from seqsym.generators.sequences import Sequences
 from seqsym.launch.sweep import complete
 from seqsym.plugins import refuse_while_loading
-from seqsym.report.figures import draw_films
+from seqsym.report.films import draw_films
 from seqsym.report.formats import summary
 from seqsym.scores.model import TRIAL_SEQUENCES, ScoredModel
-from seqsym.scores.suite import score_model
+from seqsym.scores.suite import SCORES, score_model
 from seqsym.settings import validate
 from seqsym.shards.read import StoredSplit, is_folder, read_manifest
 from seqsym.sources.source import Unavailable
@@ -43,13 +45,14 @@ def dataset(
     length: int | None = None,
     count: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    tier: Tier | None = None,
 ) -> Sequences:
     """One split of a dataset, rendered on demand or read from shards.
 
     Args:
-        name: A built-in dataset, the path of a recipe, or a folder that `generate` wrote. A folder
-            is read as it is, and takes no argument but `split`.
-        split: train, test, val, long, probe-train or probe-test.
+        name: A built-in dataset, the path of a recipe, FILE.py:Family, or a folder that `generate`
+            wrote. A folder is read as it is, and takes no argument but `split`.
+        split: train, test, val, long, probe-train, probe-test, unseen-object or unseen-speed.
         digits: The classes to keep, such as 4, "3,4", "0-9" or "all".
         seed: Picks the sequences. Scoring uses 0.
         source: A path, "sample", or None for the standard source, downloaded if need be.
@@ -57,17 +60,51 @@ def dataset(
         length: Frames in a sequence, if not the split's own number.
         count: The dataset's `len`, if not the split's own. Indices past it work too.
         settings: Changes to the recipe, as `--set` makes them: `{"hue": "off"}`.
+        tier: "quick" or "paper", for that tier's own sources. `train` is then just the sequences
+            that a standard run may train on; give it to `evaluate` as `trained_on`.
+
+    Returns:
+        Sequences, which give a `Batch` by `data.batch(indices)` and one sequence by `data[i]`.
     """
     if is_folder(name):
         if seed or any(
-            x is not None for x in (digits, source, backgrounds, length, count, settings)
+            x is not None for x in (digits, source, backgrounds, length, count, settings, tier)
         ):
             raise SeqsymError(f"The shards in {name} are read as they are; only `split` applies.")
         folder = Path(name).expanduser().resolve()
         return StoredSplit(folder, read_manifest(folder), split)
     changes = {**(settings or {}), **({} if digits is None else {"digits": digits})}
-    data = load_data(load_recipe(name, changes), Locations(source, backgrounds))
-    return data.split(split, seed, length, count)
+    recipe, locations = load_recipe(name, changes), Locations(source, backgrounds)
+    if tier is None:
+        return load_data(recipe, locations).split(split, seed, length, count)
+    return _of_tier(recipe, locations, tier, split, seed, length, count)
+
+
+def _of_tier(
+    recipe: Recipe,
+    locations: Locations,
+    tier: Tier,
+    split: str,
+    seed: int,
+    length: int | None,
+    count: int | None,
+) -> Sequences:
+    if tier not in TIERS:
+        raise unknown("tier", tier, TIERS)
+    data = load_data(recipe, locations_in(tier, recipe, locations))
+    wanted = recipe.standard_sources(sample=tier == "quick" and recipe.HAS_SAMPLE)
+    for role, name in wanted.items():
+        if data.sources[role].name != name:
+            raise SeqsymError(
+                f"The {tier} tier's {role} are {name}, and not {data.sources[role].name}. "
+                "Omit `source` and `backgrounds`, or `tier`."
+            )
+    if split != "train":
+        return data.split(split, seed, length, count)
+    allowed = budget(recipe, tier, method="")
+    sequences = data.split(split, seed, length, min(count or allowed, allowed))
+    sequences.bounded = True
+    return sequences
 
 
 def run(
@@ -85,13 +122,31 @@ def run(
     source: Location = None,
     backgrounds: Location = None,
     device: str | None = None,
+    scores: Sequence[Any] = (),
+    tensorboard: bool = False,
     force: bool = False,
     out: str | Path = "runs",
 ) -> list[Result]:
     """Train and score a method, print its table, and return each seed's result.
 
-    `method` is a class, a name or FILE.py:Class. The rest are the options of `seqsym bench`, with
-    `settings` for `--set`.
+    Args:
+        method: A class, a name, or FILE.py:Class.
+        dataset: One or several names, recipe files or FILE.py:Family; by default the tier's own.
+        tier: "quick" or "paper"; by default "paper" where there is a CUDA GPU.
+        seeds: One or several; by default the tier's.
+        preset: "compact", "paper" or "small"; by default the tier's.
+        steps: How many to train for.
+        sequences: How many to train on, in the place of `steps`.
+        dev: Whether to score `val` alone, for tuning.
+        settings: Changes to the preset or the recipe, as `--set` makes them: `{"lr": 1e-3}`.
+        data: A folder of shards to train on.
+        source: A path, "sample", or None for the tier's own source.
+        backgrounds: The same, for the photos.
+        device: "cpu", "cuda", "cuda:N" or "mps"; by default a CUDA GPU if there is one.
+        scores: Scores of your own, or their names, to compute beside the built-in ones.
+        tensorboard: Whether to write the log for TensorBoard too.
+        force: Whether to repeat runs that are done or begun.
+        out: The folder that the runs' folders go in.
     """
     refuse_while_loading("seqsym.run")
     chosen = choose_device(device)
@@ -108,6 +163,8 @@ def run(
         Path(out).expanduser(),
         preset,
         dev,
+        _listed(scores),
+        tensorboard,
     )
     runs = plan(request)
     for reason in filter(None, (one.data.missing for one in runs)):
@@ -128,7 +185,9 @@ def evaluate(
     training_seconds: float | None = None,
     hardware: str | None = None,
     weights: str | Path | None = None,
-    seed: int = 1,
+    trained_on: Sequences | str | Path | None = None,
+    scores: Sequence[Any] = (),
+    seed: int | None = None,
     tier: Tier | None = None,
     settings: Mapping[str, Any] | None = None,
     data: str | Path | None = None,
@@ -140,13 +199,25 @@ def evaluate(
 
     Args:
         model: Has any of a method's calls, on NumPy arrays. A torch module is given tensors.
+        dataset: What to score it on; by default that of `trained_on`, or else the tier's own.
         name: Its row in tables; by default its class's name. Scoring the same name, seed and data
             again replaces the result.
-        training_sequences: How many it was trained on. A standard result must declare this.
-        parameters, training_seconds, hardware: Its cost, for the tables.
+        training_sequences: How many it was trained on. A standard result must declare this,
+            unless `trained_on` is a tier's whole budget.
+        parameters: How many it has, if it is not a torch module.
+        training_seconds: How long it trained, for the tables.
+        hardware: What it trained on, for the tables.
         weights: Its file of weights, whose hash is recorded.
-        seed: The seed that it was trained with.
-        settings: Changes to the recipe. The other arguments are as for `run`.
+        trained_on: The `seqsym.dataset`, or the folder of shards, that it was trained on. The
+            result is standard only if that is the tier's training data.
+        scores: Scores of your own, as for `run`.
+        seed: The seed that it was trained with; by default that of `trained_on`, or else 1.
+        tier: As for `run`.
+        settings: Changes to the recipe.
+        data: A folder of shards to score on.
+        source: As for `run`.
+        backgrounds: As for `run`.
+        out: As for `run`.
     """
     refuse_while_loading("seqsym.evaluate")
     name = name or type(model).__name__
@@ -160,7 +231,12 @@ def evaluate(
     )
     if isinstance(model, nn.Module):
         device = next((parameter.device for parameter in model.parameters()), device)
-        parameters = parameters or sum(parameter.numel() for parameter in model.parameters())
+        parameters = parameters or count_parameters(model)
+    seen = _training_data(trained_on)
+    if seen and seen.bounded and training_sequences is None:
+        training_sequences = len(seen)
+    if seen and dataset is None and data is None and seen.recipe.name in built_in():
+        dataset = seen.recipe.name
     declared = {
         "training_sequences": training_sequences,
         "parameters": parameters,
@@ -179,7 +255,7 @@ def evaluate(
         data=Path(data).expanduser() if data else None,
     )
     for key in request.changes(to_recipe=False)[0]:
-        raise unknown("key of a recipe", key, sorted(RECIPE_KEYS))
+        raise unknown("key of a recipe", key, sorted(request.recipe_keys))
     found, *others = request.each_dataset()
     if others:
         raise SeqsymError("A trained model is scored on one dataset. Name it.")
@@ -189,7 +265,8 @@ def evaluate(
         dataset=found.recipe.name,
         method=name,
         tier=request.tier,
-        seed=seed,
+        seed=seed if seed is not None else (seen and seen.seed) or 1,
+        scores=own_scores(_listed(scores)),
         origin="external",
         data=found.config,
         task=found.task,
@@ -198,13 +275,35 @@ def evaluate(
     )
     scored = ScoredModel(adapted, name, found.task.context, device)
     found.check()
-    scored.try_calls(next(found.batches(0, TRIAL_SEQUENCES, range(1), device)))
+    scored.try_calls(next(found.batches(0, TRIAL_SEQUENCES, range(1), device)), found.lengths())
+    reasons = departures_in_training_data(seen, found) if seen else []
+    if not seen:
+        sources = " and ".join(source.name for source in setup.data.sources.values())
+        notice(
+            f"Assuming that {name} was trained only on the train split of {setup.dataset}"
+            f"{f', from {sources}' if sources else ''}. Another source's training part may hold "
+            "these test objects, as real MNIST's holds the sample's. "
+            "Give `trained_on=` to have it checked."
+        )
     with exclusive(folder := Path(out).expanduser() / setup.folder_name()):
-        notice(f"{setup.title}: scoring, into {folder}")
-        result = write_result(setup, found, cost, score_model(scored, found.split), folder)
-    draw_films(scored, found, result)
+        again = ", in the place of the result there" if (folder / Result.FILE).exists() else ""
+        notice(f"{setup.title}: scoring, into {folder}{again}")
+        own = [SCORES.recall(name, code) for name, code in setup.scores.items()]
+        result = write_result(
+            setup, found, cost, score_model(scored, found.split, own), folder, *reasons
+        )
+    if result.metrics:
+        draw_films(scored, found, result)
     show(summary([result]))
     return result
+
+
+def _training_data(given: object) -> Sequences | None:
+    if isinstance(given, str | Path) and is_folder(given):
+        return dataset(given)
+    if given is None or isinstance(given, Sequences):
+        return given
+    raise SeqsymError("`trained_on` must be what `seqsym.dataset` gave, or a folder of shards.")
 
 
 def _listed(given: Any) -> list[Any]:

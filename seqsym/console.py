@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from rich.console import Console
 from rich.progress import (
@@ -48,8 +49,10 @@ class Bar:
     def visible(self) -> bool:
         return not self._progress.disable
 
-    def advance(self, amount: int = 1, note: str = "") -> None:
-        self._progress.update(self._task, advance=amount, note=note)
+    def advance(self, amount: int = 1, note: str | None = None) -> None:
+        """The note stays until there is another."""
+        notes: dict[str, Any] = {} if note is None else {"note": note}
+        self._progress.update(self._task, advance=amount, **notes)
 
     def count(self, amount: int, unit: str) -> None:
         """Advance; and where there is no terminal, give ever rarer notices of the time left."""

@@ -1,7 +1,8 @@
 """Errors that the user can mend."""
 
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -22,3 +23,15 @@ def cause(error: Exception) -> str:
     if not isinstance(error, SeqsymError | OSError):
         traceback.print_exception(error)
     return str(error) if isinstance(error, SeqsymError) else f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def needs_extra(extra: str, what: str) -> Iterator[None]:
+    """Around the import of an optional library."""
+    try:
+        yield
+    except ImportError as error:
+        raise SeqsymError(
+            f"{what} cannot be used without seqsym's `{extra}` extra ({error}). "
+            f'Run `pip install ".[{extra}]"` in its folder.'
+        ) from None

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import platformdirs
 from filelock import FileLock, Timeout
 
 from seqsym.errors import SeqsymError
@@ -24,6 +25,7 @@ LEADERBOARD = ROOT / "leaderboard"
 
 PARTIAL = ".partial"
 LOCK = ".lock"
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
 
 
 class Busy(SeqsymError):
@@ -32,6 +34,11 @@ class Busy(SeqsymError):
         return (
             f"Another seqsym process is writing to {folder}. Wait for it, or choose another --out."
         )
+
+
+def cache_dir() -> Path:
+    chosen = os.environ.get("SEQSYM_CACHE")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("seqsym")
 
 
 @contextmanager
@@ -45,6 +52,10 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):
+            error.filename = str(path)  # a full disk names no file
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -112,7 +123,7 @@ def file_hash(path: Path, algorithm: str = "sha256") -> str:
 
 def canonical_json(value: Any) -> bytes:
     """The one spelling of a JSON value that we hash: sorted keys, no spaces."""
-    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+    return _CANONICAL.encode(value).encode()
 
 
 def json_hash(value: Any) -> str:

@@ -1,45 +1,46 @@
 """One lookup for methods, networks, dataset families and scores.
 
-Each is named in one way: by a built-in name, as FILE.py:Name, or by an entry point. A user's has a
-hash of its code, which changes when that is edited.
+Each is named in one way: by a built-in name, as FILE.py:Name, or by an entry point. A user's code
+runs only if they name it, or have named that very code before.
 """
 
-import ast
-import hashlib
-import inspect
 import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import ModuleType
 from typing import Any, Generic, TypeVar
 
-from pydantic import BaseModel
-
+from seqsym.code_hash import (
+    COPY_MARK,
+    Code,
+    code_of,
+    files_imported,
+    is_installed,
+    source_file,
+    source_hash,
+)
 from seqsym.errors import SeqsymError, unknown
-from seqsym.files import json_hash
+from seqsym.files import cache_dir, json_hash, write_file
 
-_LIBRARIES = ("builtins", "abc", "typing", "torch", "seqsym")
+__all__ = ["explained", "load_class", "refuse_while_loading", "source_file", "source_hash"]
+
+COPIES = "code"
+"""The folder, in a run and in the cache, with a copy of each plugin's files."""
 _PREFIX = "seqsym_plugin_"
 _loading: list[Path] = []
+_helpers: dict[Path, list[str]] = {}
+"""The user's own modules that each file imported when it was last loaded."""
 _MET: dict[str, "Plugin[Any]"] = {}
 """The users' plugins that this process has loaded, by the hash of their code."""
 
 Value = TypeVar("Value")
-
-
-class Code(BaseModel, frozen=True):
-    """A user's plugin, as a run records it."""
-
-    reference: str | None
-    """What names it again; None for one that is in no file."""
-    sha256: str
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,12 @@ class Plugin(Generic[Value]):
     value: Value
     code: Code | None = None
     """None for a built-in one."""
+    texts: tuple[tuple[str, bytes], ...] = ()
+    """Its files, as they were when it was loaded."""
+
+
+def _copy_in(folder: Path, code: Code) -> Path:
+    return folder / COPIES / json_hash(code.sha256)[:12]
 
 
 @dataclass(frozen=True)
@@ -71,51 +78,83 @@ class Lookup(Generic[Value]):
     def find(self, given: str | Value) -> Plugin[Value]:
         """From a name, FILE.py:Name, or the thing itself. This runs the code that is named."""
         for name, value in self.built_in.items():
-            if given is value or given == name:
+            if given is value or (isinstance(given, str) and given == name):
                 return Plugin(name, value)
         if not isinstance(given, str):
-            name, path = getattr(given, "__name__", type(given).__name__), None
-            if getattr(given, "__qualname__", None) == name:
-                path = source_file(given)
-            return self._users(name, given, f"{path}:{name}" if path else None)
+            name = getattr(given, "__name__", type(given).__name__)
+            at_top = getattr(given, "__qualname__", None) == name
+            return self._users(name, given, source_file(given) if at_top else None)
         if names_a_file(given):
             file, _, name = given.rpartition(":")
-            return self._users(
-                name, load_class(given), f"{Path(file).expanduser().resolve()}:{name}"
-            )
+            return self._users(name, load_class(given), Path(file).expanduser().resolve())
         if given not in self.names():
             raise unknown(self.noun, given, [*self.names(), "FILE.py:Name"])
         with explained(f"Loading the {self.noun} {given}"):
             value = entry_points(group=self.entry_point)[given].load()
-        return self._users(given, value, given)
+        return self._users(given, value, None, registered=True)
 
-    def _users(self, name: str, value: Any, reference: str | None) -> Plugin[Value]:
+    def _users(
+        self, name: str, value: Any, file: Path | None, registered: bool = False
+    ) -> Plugin[Value]:
         if not self.accepts(value):
             raise SeqsymError(f"{name} is not a {self.noun}, which must be {self.wanted}.")
         if name in self.built_in:
             raise SeqsymError(f"{name} is the name of a built-in {self.noun}. Rename yours.")
-        code = Code(reference=reference, sha256=source_hash(value))
-        plugin = _MET[code.sha256] = Plugin(name, value, code)
+        reference = name if registered else f"{file}:{name}" if file else None
+        code = code_of(value, reference, file, _helpers.get(file, ()) if file else ())
+        plugin = _MET[code.sha256] = Plugin(name, value, code, _texts(code, None))
         return plugin
 
-    def recall(self, name: str, code: Code | None) -> Plugin[Value]:
-        """The one that a run records, provided that its code is still the same."""
-        cure = f"Name it with {self.option}."
+    def recall(self, name: str, code: Code | None, run: Path | None = None) -> Plugin[Value]:
+        """The one that the run in this folder records. Its hash is checked before it runs."""
         if code is None:
             if name not in self.built_in:
                 raise unknown(self.noun, name, self.built_in)
             return self.find(name)
-        if code.sha256 not in _MET:
-            file = Path((code.reference or "").rpartition(":")[0])
-            # We record only real, absolute paths. Any other could point into a stranger's folder.
-            if code.reference not in self.names() and not (
-                file.is_file() and file == file.resolve()
-            ):
-                raise SeqsymError(f"The code of {name} is not where it was when it ran. {cure}")
+        if code.sha256 not in _MET and code.reference in self.names():
             self.find(str(code.reference))
-        if code.sha256 not in _MET:
-            raise SeqsymError(f"{code.reference} has been edited since the run. {cure}")
-        return _MET[code.sha256]
+        if code.sha256 in _MET:
+            return _MET[code.sha256]
+
+        where, _, symbol = (code.reference or "").rpartition(":")
+        file, copy = Path(where), _copy_in(cache_dir(), code)
+        # We record only real, absolute paths. Any other could point into a stranger's folder.
+        is_there = file.is_file() and file == file.resolve()
+        is_there &= not (run and file.is_relative_to(run.resolve()))
+        if is_there and code.describes(file):
+            value, home = load_class(str(code.reference)), None
+        elif code.main and code.describes(copy / code.main, copy):
+            value, home = vars(_load_file(copy / code.main, posing_as=file))[symbol], copy
+        else:
+            how = "has been edited since the run" if is_there else "is not where it was when it ran"
+            kept = _copy_in(run, code) / code.main if run and code.main else None
+            hint = (
+                f" The run has a copy, to be read first: {kept}:{symbol}"
+                if kept and kept.is_file()
+                else ""
+            )
+            raise SeqsymError(f"The code of {name} {how}. Name it with {self.option}.{hint}")
+        plugin = _MET[code.sha256] = Plugin(name, value, code, _texts(code, home))
+        return plugin
+
+
+def _texts(code: Code, copy: Path | None) -> tuple[tuple[str, bytes], ...]:
+    own = {key: Path(path) for key, path in code.files.items() if not is_installed(Path(path))}
+    safe = all(not Path(key).anchor and ".." not in Path(key).parts for key in own)
+    return tuple(
+        (key, (copy / key if copy else path).read_bytes()) for key, path in own.items() if safe
+    )
+
+
+def keep_copies(codes: Iterable[Code], run: Path | None) -> None:
+    """In a run's folder, and in the cache, from which it loads once the user's files change."""
+    for code in codes:
+        texts = _MET[code.sha256].texts if code.sha256 in _MET else ()
+        for name, text in (*texts, (COPY_MARK, b"")) if texts else ():
+            if run:
+                write_file(_copy_in(run, code) / name, text)
+            with suppress(OSError):  # then the run's own copy must be named
+                write_file(_copy_in(cache_dir(), code) / name, text)
 
 
 def names_a_file(given: object) -> bool:
@@ -123,13 +162,15 @@ def names_a_file(given: object) -> bool:
 
 
 def loaded_files() -> list[str]:
-    return [str(m.__file__) for name, m in list(sys.modules.items()) if name.startswith(_PREFIX)]
+    loaded = [module for name, module in list(sys.modules.items()) if name.startswith(_PREFIX)]
+    return [str(module.__spec__.origin) for module in loaded if module.__spec__]
 
 
 def load_again(files: Iterable[str]) -> None:
-    """In a worker, so that it can unpickle what its parent made from these files."""
+    """In another process, so that it can unpickle what this one made from these files."""
     for file in files:
-        _load_file(Path(file))
+        with suppress(SeqsymError):  # one that has gone, or is broken, may not be needed
+            _load_file(Path(file))
 
 
 @contextmanager
@@ -159,35 +200,63 @@ def load_class(reference: str) -> Any:
     return defined[name]
 
 
-def _load_file(path: Path) -> ModuleType:
-    """Run a Python file as a module. Like a script, it can import the files beside it."""
+def _load_file(path: Path, posing_as: Path | None = None) -> ModuleType:
+    """Run a Python file as a module. Like a script, it can import the files beside it.
+
+    A copy poses as the file that it was made of, so that it finds the data beside that.
+    """
     if not (path.is_file() and path.suffix == ".py"):
         raise SeqsymError(f"There is no file {path}. Name your code as FILE.py:Name.")
     path = path.resolve()
-    name = f"{_PREFIX}{json_hash(str(path))[:12]}"
-    spec = spec_from_file_location(name, path)
+    spec = spec_from_file_location(f"{_PREFIX}{json_hash(str(path))[:12]}", path)
     assert spec is not None
-    module = sys.modules[name] = module_from_spec(spec)
-    _prefer_neighbours(path)
-    _loading.append(path)
-    try:
-        with explained(f"Loading {path}"):
-            # Not through the import system, whose cache misses an edit made within the second.
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    finally:
-        _loading.pop()
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    module.__file__ = str(posing_as or path)
+    # Not through the import system, whose cache misses an edit made within the second.
+    with _importing_afresh(path), explained(f"Loading {path}"):
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
 
 
-def _prefer_neighbours(path: Path) -> None:
-    """Make its imports find the files that are hashed, and no older or other module so named."""
-    folder, files = path.parent, set[Path]()
+@contextmanager
+def _importing_afresh(path: Path) -> Iterator[None]:
+    """Make a file's imports find the files that are hashed, and no older module so named."""
+    folder = path.parent
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
-    _add_with_imports(path, folder, files)
-    near = (file.relative_to(folder).parts[0] for file in files - {path})
-    names = {name.removesuffix(".py") for name in near} - sys.stdlib_module_names
+    names = {name.partition("/")[0].removesuffix(".py") for name in files_imported(path, [folder])}
+    names |= {name for some in _helpers.values() for name in some}
+    names -= {path.stem, *sys.stdlib_module_names}
     for name in [name for name in sys.modules if name.partition(".")[0] in names]:
         del sys.modules[name]
+
+    class Beside:
+        """In a copy, the files beside it win even where it has changed `sys.path`."""
+
+        @staticmethod
+        def find_spec(name: str, within: object, _target: object = None) -> ModuleSpec | None:
+            is_copy = not within and (folder / COPY_MARK).exists()
+            return PathFinder.find_spec(name, [str(folder)]) if is_copy else None
+
+    before, wrote_bytecode = set(sys.modules), sys.dont_write_bytecode
+    sys.meta_path.insert(0, Beside)
+    sys.dont_write_bytecode = True
+    _loading.append(path)
+    try:
+        yield
+    finally:
+        _loading.pop()
+        sys.dont_write_bytecode = wrote_bytecode
+        sys.meta_path.remove(Beside)
+    new = {
+        name: vars(sys.modules[name]).get("__file__")
+        for name in sys.modules.keys() - before
+        if isinstance(sys.modules[name], ModuleType)
+    }
+    _helpers[path] = [
+        name
+        for name, file in new.items()
+        if file and file.endswith(".py") and Path(file).is_file() and not is_installed(Path(file))
+    ]
 
 
 def refuse_while_loading(call: str) -> None:
@@ -197,101 +266,3 @@ def refuse_while_loading(call: str) -> None:
             f"{_loading[-1]} calls {call} while it is loaded for its class. Put that call under "
             '`if __name__ == "__main__":`, and name the class with --method or `method=`.'
         )
-
-
-def source_file(cls: Any) -> Path | None:
-    """None if there is no file, or if the class in it is no longer the one that was imported."""
-    module = sys.modules.get(cls.__module__)
-    file = getattr(module, "__file__", None)
-    if not (file and Path(file).is_file()):
-        return None
-    # An import hook, such as pytest's, may rewrite the code, which then cannot be compared.
-    plain = type(getattr(module, "__loader__", None)) is SourceFileLoader
-    return None if plain and _outdated(cls, file) else Path(file).resolve()
-
-
-def _outdated(cls: Any, file: str) -> bool:
-    def within(code: CodeType) -> Iterator[CodeType]:
-        yield code
-        for constant in code.co_consts:
-            yield from within(constant) if isinstance(constant, CodeType) else ()
-
-    try:
-        written = set(within(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True)))
-    except (SyntaxError, ValueError):
-        return True
-    members = [*vars(cls).values(), *vars(sys.modules[cls.__module__]).values()]
-    loaded = [member.__code__ for member in members if isinstance(member, FunctionType)]
-    return any(code not in written for code in loaded if code.co_filename == file)
-
-
-def source_hash(cls: Any) -> str:
-    """Covers the files of a class and its bases, and the files near them that they import.
-
-    A plugin that is no class lists the classes and functions that make it up, as `definitions`.
-    """
-    definitions = [cls] if isinstance(cls, type) else cls.definitions
-    parts, files = [definition.__qualname__ for definition in definitions], set[Path]()
-    for base in (base for one in definitions for base in getattr(one, "__mro__", [one])):
-        if base.__module__.partition(".")[0] in _LIBRARIES:
-            continue
-        if path := source_file(base):
-            depth = base.__module__.count(".") + (path.name == "__init__.py")
-            _add_with_imports(path, path.parents[min(depth, len(path.parents) - 1)], files)
-        else:
-            parts += _compiled(base, base.__module__, set())
-    # Line endings are left out, since git changes them from one system to the next.
-    texts = (b"\n".join(file.read_bytes().splitlines()) for file in files)
-    return json_hash([parts, sorted(hashlib.sha256(text).hexdigest() for text in texts)])
-
-
-def _add_with_imports(path: Path, root: Path, files: set[Path]) -> None:
-    if path in files or not path.is_file():
-        return
-    files.add(path)
-    try:
-        nodes = list(ast.walk(ast.parse(path.read_bytes())))
-    except (SyntaxError, ValueError):
-        return
-    # Beside an installed package lie all the others, which are not its code.
-    installed = root.name in ("site-packages", "dist-packages")
-    near = root / path.relative_to(root).parts[0] if installed else root
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            start, names = root, [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.level <= len(path.parents):
-            start = path.parents[node.level - 1] if node.level else root
-            names = [f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names]
-        else:
-            continue
-        for words in (name.split(".") for name in names):
-            if words[0] in _LIBRARIES:
-                continue
-            for stem in (start.joinpath(*words[:n]) for n in range(1, len(words) + 1)):
-                for file in (stem.with_suffix(".py"), stem / "__init__.py"):
-                    if file.is_relative_to(near):
-                        _add_with_imports(file, root, files)
-
-
-def _compiled(value: object, home: str, seen: set[int]) -> Iterator[str]:
-    """A description of code that has no file, as in a notebook, and of the globals it uses."""
-    value = getattr(value, "fget", getattr(value, "__func__", value))  # properties, static methods
-    members: list[object] = []
-    if isinstance(value, CodeType):
-        yield f"{value.co_code.hex()} {value.co_names}"
-        members = list(value.co_consts)
-    elif isinstance(value, type | FunctionType) and id(value) not in seen:
-        seen.add(id(value))
-        if isinstance(value, FunctionType) and (function := inspect.unwrap(value)):
-            used = inspect.getclosurevars(function)
-            if function.__module__ == home:
-                members = [function.__code__, function.__defaults__, function.__kwdefaults__]
-                members += [*used.nonlocals.values(), *used.globals.values()]
-        elif value.__module__ == home:
-            members = [v for name, v in vars(value).items() if name != "__firstlineno__"]
-    elif isinstance(value, list | tuple | dict):
-        members = list(value.items() if isinstance(value, dict) else value)
-    elif isinstance(value, int | float | str):
-        yield repr(value)
-    for member in members:
-        yield from _compiled(member, home, seen)

@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,58 +11,98 @@ from typing import Any, ClassVar, Self, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_serializer
 
+from seqsym.console import notice
 from seqsym.errors import SeqsymError
 from seqsym.files import write_file
 
 MAX_TOML_BYTES = 1 << 20
+MAX_DEPTH = 32
 
 Values = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 
 
-class Settings(BaseModel):
+class Extensible(BaseModel):
+    """A model that has gained keys since the first release."""
+
+    ADDED: ClassVar[tuple[str, ...]] = ()
+    """Those keys. They are left out wherever they have their default, so that what was stored
+    without them keeps its bytes and its identity."""
+
+    @classmethod
+    def added_keys(cls) -> set[str]:
+        return {key for base in cls.__mro__ for key in vars(base).get("ADDED", ())}
+
+    @model_serializer(mode="wrap")
+    def _without_added_defaults(self, dump: Callable[[Any], Any]):  # type: ignore[no-untyped-def]  # noqa: ANN202
+        # A return type would take the place of the model's own in its JSON Schema.
+        fields = type(self).model_fields
+        unchanged = {key for key in self.added_keys() if getattr(self, key) == fields[key].default}
+        return {key: value for key, value in dump(self).items() if key not in unchanged}
+
+
+class Settings(Extensible):
     """Checked, immutable values, among which a misspelt key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    ADDED: ClassVar[tuple[str, ...]] = ()
-    """Keys that came after the first release. They are left out wherever they have their default,
-    so that what was stored without them keeps its identity."""
-
-    @model_serializer(mode="wrap")
-    def _without_added_defaults(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
-        fields = type(self).model_fields
-        unchanged = [key for key in self.ADDED if getattr(self, key) == fields[key].default]
-        return {key: value for key, value in dump(self).items() if key not in unchanged}
 
 
 def read_toml(path: Path) -> Values:
     try:
         if path.stat().st_size > MAX_TOML_BYTES:
             raise SeqsymError(f"{path} is over 1 MiB, which is too large for a settings file.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return _bounded(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise SeqsymError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise SeqsymError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise SeqsymError(f"{path} is not valid TOML: {error}.") from None
+    except (ValueError, RecursionError) as error:
+        raise SeqsymError(f"{path} is not valid TOML: {_reason(error)}.") from None
+
+
+def _bounded(value: Any, depth: int = 0) -> Any:
+    """The same value, if nothing that walks through it or computes with it can overflow."""
+    if depth > MAX_DEPTH:
+        raise RecursionError
+    if isinstance(value, int) and value.bit_length() > 64:
+        raise ValueError("a whole number is over the limit of 64 bits")
+    if isinstance(value, dict):
+        for key, item in value.items():
+            _bounded(item, depth + 1 + key.count("."))
+    elif isinstance(value, list):
+        for item in value:
+            _bounded(item, depth + 1)
+    return value
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return f"it is nested over {MAX_DEPTH} deep, the limit"
+    return str(error).partition("; use sys.")[0]
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Values:
+    if repeated := [key for key, n in Counter(key for key, _ in pairs).items() if n > 1]:
+        raise ValueError(f"the key '{repeated[0]}' is given twice")
+    return dict(pairs)
 
 
 def parse_value(text: str) -> Any:
     """A TOML value, in which words need no quotes."""
     text = text.strip()
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        return _bounded(tomllib.loads(f"value = {text}")["value"])
     except tomllib.TOMLDecodeError:
-        if text.startswith("[") and text.endswith("]"):
+        if text.startswith("[") and text.endswith("]") and text.count("[") <= MAX_DEPTH:
             return [parse_value(item) for item in text[1:-1].split(",")]
         return text
+    except (ValueError, RecursionError) as error:
+        raise SeqsymError(f"Cannot use the value {text[:20]}…: {_reason(error)}.") from None
 
 
 def parse_assignments(assignments: Iterable[str]) -> Values:
     """`["a.b=1"]` as `{"a.b": 1}`."""
-    return {key: parse_value(text) for key, text in map(_split_assignment, assignments)}
+    return {key: parse_value(text) for key, text in _assigned(assignments).items()}
 
 
 def parse_sweep(assignments: Iterable[str]) -> dict[str, list[Any]]:
@@ -69,15 +110,23 @@ def parse_sweep(assignments: Iterable[str]) -> dict[str, list[Any]]:
     item = re.compile(r"""(?:\[(?:[^][]|\[[^]]*])*]|{(?:[^{}]|{[^}]*})*}|"[^"]*"|'[^']*'|[^,])+""")
     return {
         key: [parse_value(value) for value in item.findall(text) or [text]]
-        for key, text in map(_split_assignment, assignments)
+        for key, text in _assigned(assignments).items()
     }
 
 
-def _split_assignment(assignment: str) -> tuple[str, str]:
-    key, _, text = (part.strip() for part in assignment.partition("="))
-    if not (key and text):
-        raise SeqsymError(f"--set takes KEY=VALUE, not '{assignment}'.")
-    return key, text
+def _assigned(assignments: Iterable[str]) -> dict[str, str]:
+    texts: dict[str, str] = {}
+    for assignment in assignments:
+        key, _, text = (part.strip() for part in assignment.partition("="))
+        if not (key and text) or key.count(".") > MAX_DEPTH:
+            raise SeqsymError(f"--set takes KEY=VALUE, not '{assignment[:200]}'.")
+        if texts.get(key, text) != text:
+            notice(
+                f"{key} is set twice, to {texts[key]} and to {text}, and the last is used. "
+                f"In `seqsym bench`, `--set {key}=A,B` makes a run for each value."
+            )
+        texts[key] = text
+    return texts
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Values:
@@ -132,13 +181,15 @@ def _keys_at(model: type[BaseModel], path: Sequence[str | int]) -> list[str]:
     return [field.alias or name for name, field in model.model_fields.items()]
 
 
-class Record(BaseModel):
+class Record(Extensible):
     """A versioned JSON file with a fixed name in its folder."""
 
     # A later release may add fields without a new format version; they are kept.
     model_config = ConfigDict(extra="allow")
 
     FILE: ClassVar[str]
+    CURE: ClassVar[str] = "Mend it, or put back a good copy."
+    """What to do about one that is cut off."""
 
     format_version: int = 1
 
@@ -149,13 +200,13 @@ class Record(BaseModel):
     @classmethod
     def read_file(cls, path: Path) -> Self:
         try:
-            values = json.loads(path.read_bytes())
+            values = _bounded(json.loads(path.read_bytes(), object_pairs_hook=_without_repeats))
         except (FileNotFoundError, NotADirectoryError):
             raise SeqsymError(
                 f"There is no {path.name} in {path.parent}. Check the path."
             ) from None
         except (ValueError, RecursionError) as error:
-            raise SeqsymError(f"{path} is not valid JSON: {error}.") from None
+            raise SeqsymError(f"{path} is not valid JSON: {_reason(error)}. {cls.CURE}") from None
         version = values.get("format_version") if isinstance(values, dict) else None
         if version is None:
             raise SeqsymError(f"{path} was not written by seqsym: it has no format_version.")

@@ -11,7 +11,7 @@ from seqsym.generators.catalog import FAMILIES
 PACKAGE = Path(seqsym.__file__).parent
 FLOORS = [
     "cli",
-    "api",
+    "api figures",
     "launch leaderboard",
     "report",
     "bench",
@@ -21,6 +21,7 @@ FLOORS = [
     "sources",
     "workers",
     "plugins settings",
+    "code_hash",
     "files console markup",
     "errors",
 ]

@@ -31,7 +31,7 @@ def test_a_run_leaves_a_table_a_picture_and_a_model(cli):
     assert (len(test["equivariance_error"]), len(long["prediction_error"])) == (8, 18)
     for text in ("black", "copy-last", "mean-frame", f"{test['equivariance_error'][0]:.2f}"):
         assert text in printed.stdout
-    assert cli("table runs --scores errors,probes").stdout in printed.stdout
+    assert cli("table runs --scores errors,retrieval,probes").stdout in printed.stdout
     assert Image.open(run / "figures/predictions.png").width > 1000
     weights = (run / "weights.safetensors").read_bytes()
     assert result["weights_sha256"] == hashlib.sha256(weights).hexdigest()

@@ -20,7 +20,9 @@ OTHERS = pytest.param([name for name in SPLITS if name not in QUICK], marks=pyte
 
 @pytest.mark.parametrize("splits", [QUICK, OTHERS], ids="+".join)
 @pytest.mark.parametrize("source", ["sample", "mnist"])
-@pytest.mark.parametrize("name", [name for name in built_in() if name.startswith("mnist")])
+@pytest.mark.parametrize(
+    "name", [name for name in built_in() if name.startswith("mnist")] + ["solids"]
+)
 def test_every_split_has_its_published_fingerprint(name, source, splits, shared):
     location = "sample" if source == "sample" else shared("data/mnist")
     data = load_data(built_in()[name], Locations(location, "sample"))
@@ -28,7 +30,7 @@ def test_every_split_has_its_published_fingerprint(name, source, splits, shared)
     assert all(info.published for info in sources.values()), (
         "a source decodes differently: not our change"
     )
-    for split in splits:
+    for split in (split for split in splits if data.recipe.has(SPLITS[split])):
         found = fingerprint(data.split(split))
         assert found.frames_and_labels == published_fingerprint(name, "frames", sources, split), (
             split

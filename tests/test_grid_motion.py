@@ -30,6 +30,8 @@ from seqsym.sources.source import PARTS, SourceInfo
 FACTORS = {"3dshapes": SHAPES_FACTORS, "smallnorb": NORB_FACTORS}
 SIZES = dict(zip(SHAPES_FACTORS, SHAPES_FULL, strict=True))
 
+SEEN = [name for name, split in SPLITS.items() if not split.unseen]
+
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
@@ -56,7 +58,7 @@ def full():
     return ShapesData(load_recipe("3dshapes"), Grids(info, dict.fromkeys(PARTS, grid)))
 
 
-@pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.parametrize("split", SEEN)
 def test_every_frame_shows_its_label(data, split):
     batch = data.split(split).batch(range(64))
     t = torch.arange(batch.frames.shape[1])
@@ -97,7 +99,7 @@ def test_a_pair_shares_its_motion_alone(full):
     assert np.mean(factors.object[::2] == factors.object[1::2]) < 0.1
 
 
-@pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.parametrize("split", [*SEEN, "unseen-object"])
 def test_3dshapes_has_its_published_labels(full, split):
     published = published_fingerprint("3dshapes", "labels", {"pictures": full.grids.info}, split)
     assert labels_fingerprint(full.split(split)) == published
@@ -110,7 +112,10 @@ def test_the_draws_of_smallnorb_stay_as_they_are(cli, source):
 
 def test_which_shapes_each_split_has(source):
     data = load_data(load_recipe("3dshapes", {"shapes.test": "1-3"}), Locations(source))
-    found = {name: set(data.split(name).draw(np.arange(99)).label) for name in SPLITS}
+    found = {name: set(data.split(name).draw(np.arange(99)).label) for name in SEEN}
+    assert (
+        set(data.split("unseen-object").draw(np.arange(99)).label) == {0, 1, 2, 3} - found["train"]
+    )
     assert found["train"] == found["val"] == {0}
     assert found["test"] == found["long"] == {1, 2, 3}
     assert found["probe-train"] == found["probe-test"] == {0, 1, 2, 3}

@@ -130,7 +130,7 @@ def test_smallnorb_is_the_same_packed_or_by_one_of_its_files(norb):
 def test_the_real_category_file(shared):
     path = shared(f"data/smallnorb/{STEMS['train']}-cat.mat")
     assert np.bincount(read_numbers(path)).tolist() == [4860] * 5
-    assert local.remembered_hash(path, "md5", unpack=True) == smallnorb.UNPACKED_MD5["train", "cat"]
+    assert local.remembered_hash(path, unpack=True) == smallnorb.UNPACKED_SHA256["train", "cat"]
     assert matrix_bytes(read_numbers(path).astype("<i4")) == path.read_bytes()
 
 
@@ -183,9 +183,9 @@ def test_fetched_sources_are_checked_and_then_standard(cli, mirror, h5, monkeypa
 
     monkeypatch.setattr(shapes3d, "SHA256", file_hash(h5))
     for key, remote in zip(smallnorb.PACKED_SHA256, smallnorb.REMOTES, strict=True):
-        md5 = hashlib.md5(gzip.decompress(mirror.files[remote.file])).hexdigest()
-        monkeypatch.setitem(smallnorb.PACKED_SHA256, key, file_hash(packed / remote.file))
-        monkeypatch.setitem(smallnorb.UNPACKED_MD5, key, md5)
+        # The mirror's files are packed otherwise than the published ones, so their content decides.
+        sha256 = hashlib.sha256(gzip.decompress(mirror.files[remote.file])).hexdigest()
+        monkeypatch.setitem(smallnorb.UNPACKED_SHA256, key, sha256)
     cli("fetch 3dshapes smallnorb")
     shutil.rmtree(packed)
     monkeypatch.setenv("SEQSYM_OFFLINE", "1")

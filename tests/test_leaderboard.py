@@ -15,7 +15,8 @@ from helpers import TINY_COUNTS, read_json
 import seqsym
 from seqsym.files import PRESETS, RECIPES
 from seqsym.generators import catalog
-from seqsym.leaderboard import board, entry, rules, site
+from seqsym.leaderboard import board, entry, rules
+from seqsym.report import reproduce
 
 ON = "--leaderboard lb"
 BENCH = "bench --tier quick --device cpu --set batch_size=4"
@@ -145,7 +146,7 @@ def test_submit_refuses_with_the_reason(cli, runs, given, cause):
         ("runs.0.data.sources.digits.sha256", "0", "not have the published hash"),
         ("runs.0.data.identity", "0", "not that of the standard recipe"),
         ("runs.0.metrics.test.equivariance_error.3", float("nan"), "not a finite number"),
-        ("runs.0.metrics.test.equivariance_error.0", -1, "not a finite number"),
+        ("runs.0.metrics.test.equivariance_error.0", -1, "cannot be -1"),
         ("runs.0.metrics.test.equivariance_error.0", "1", "not a finite number"),
         ("runs.0.metrics.test.equivariance_error", [1], "8 horizons"),
         ("runs.0.metrics.test.equivariance_error", 1, "not laid out"),
@@ -225,7 +226,7 @@ def test_a_model_trained_elsewhere_is_submitted_and_verified(cli):
 
 
 def test_the_command_of_a_row_finds_its_very_runs(cli, runs, filled):
-    words = shlex.split(site.command(entry.Entry.load(filled).runs))
+    words = shlex.split(reproduce.command(entry.Entry.load(filled).runs))
     listed = cli(*words[1:], "--dry-run --out", runs / "msp").stdout
     assert "2 of 2 done" in listed
 
@@ -235,7 +236,7 @@ def test_published_rows_are_ranked_unless_their_backgrounds_differ():
     first = found["mnist, paper tier"][0]
     assert (first.name, first.kind, first.rank) == ("msp", "Published", 1)
     assert [s.rank for s in found["mnist-bg, paper tier"]] == [None] * 3
-    assert found["mnist, quick tier"] == []
+    assert [s.name for s in found["mnist, quick tier"]] == ["black", "copy-last", "mean-frame"]
 
 
 @pytest.mark.slow
@@ -244,7 +245,7 @@ def test_the_site_in_a_browser(cli, runs, filled):
     sly = Path("<img src=x onerror=document.title=1>")
     cli("submit", runs, f"--method neural-m --name a-rival {ON} --authors", sly)
     cli("submit", runs, f"--method cpc --name cpc {ON}")
-    cli(f"leaderboard build {ON}")
+    cli(f"leaderboard build --no-manual {ON}")
     for page in Path("site").glob("*.html"):
         for link in re.findall(r'(?:src|href)="([^"]*)"', page.read_text(encoding="utf-8")):
             assert link.startswith("data:") or (page.parent / link).is_file()
@@ -293,4 +294,4 @@ def test_the_site_in_a_browser(cli, runs, filled):
 
 
 def test_build_leaves_a_strangers_folder_alone(cli, filled):
-    assert "not this site" in cli.refuses(f"leaderboard build {ON} --out lb")
+    assert "not this site" in cli.refuses(f"leaderboard build --no-manual {ON} --out lb")

@@ -13,9 +13,10 @@ from seqsym.baselines.method import can
 from seqsym.baselines.presets import PRESET_NAMES, TIERS
 from seqsym.baselines.registry import BUILT_IN
 from seqsym.bench.plan import Request, plan
+from seqsym.bench.step import total
 from seqsym.generators.data import Locations
 
-WITH_M = {"msp", "msp-blocks", "msp-rec", "msp-order2", "neural-m", "nft"}
+WITH_M = {"msp", "msp-blocks", "msp-rec", "msp-order2", "neural-m", "nft", "isometry"}
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -32,8 +33,7 @@ def test_each_method_trains_and_gets_the_scores_that_it_can_have(cli, name):
     assert set(metrics["probe-test"]["transition_probe"]["factors"]) == moving
 
     frames = torch.rand(3, model.task.context + model.task.predicted, 3, 32, 32)
-    model.loss(frames).backward()
-    assert model.train().loss(frames).dtype == torch.float32
+    total(model.loss(frames)).backward()
     assert all(parameter.grad.any() for parameter in model.parameters())
     if name in WITH_M:
         context = frames[:, : model.task.context]
@@ -63,12 +63,14 @@ def test_presets_give_every_method_one_network_one_training_and_the_whole_budget
         ("mnist", {"centring": [False]}, False),
         ("mnist", {"network": ["small"]}, False),
         ("mnist-spin", {}, False),
-        ("mnist-bg", {}, False),
+        ("mnist-bg", {}, True),
+        ("mnist-bg", {"background": [False]}, False),
+        ("solids", {}, False),
     ],
 )
 def test_centring_is_on_only_where_it_suits(dataset, settings, centring):
     (run,) = plan(Request(["msp"], "quick", [dataset], [1], settings))
-    assert run.config.options["centring"] is centring
+    assert run.config.options.get("centring", False) is centring
 
 
 @pytest.mark.slow

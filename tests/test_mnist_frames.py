@@ -10,12 +10,15 @@ from hypothesis import strategies as st
 from scipy.ndimage import map_coordinates
 
 import seqsym
-from seqsym.generators.mnist import UNITS, kernel
+from seqsym.generators.fixed_point import ONE
+from seqsym.generators.mnist import kernel
 from seqsym.generators.mnist.backgrounds import load_backgrounds
 from seqsym.generators.mnist.digits import load_digits
-from seqsym.generators.mnist.render import ONE, render, shrink
+from seqsym.generators.mnist.render import render, shrink
 
 DATASETS = ["mnist", "mnist-spin", "mnist-bg", "mnist-bg-4", "mnist-accel"]
+
+UNITS = {"angle": 2 * np.pi / ONE, "hue": 1 / ONE, "x": 1 / ONE, "y": 1 / ONE}
 
 
 def float_frame(digit, background, angle, hue, x, y):

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from seqsym import SeqsymError
-from seqsym.generators.mnist.digits import FILES, KERAS_KEYS, load_digits, read_idx
+from seqsym.generators.mnist.digits import load_digits
+from seqsym.generators.mnist.forms import FILES, KERAS_KEYS, read_idx
 
 RNG = np.random.default_rng(0)
 ARRAYS = [
@@ -82,7 +83,7 @@ def test_no_sample_digit_is_in_both_parts():
         (gzip.compress(idx_bytes(ARRAYS[0]))[:-20], "cut off"),
         (b"", "cut off"),
         (b"\x1f\x8b" + bytes(50), "gzip data is corrupt"),
-        (b"<html>Forbidden</html>", "not an IDX file"),
+        (b"<html>Forbidden</html>", "a web page"),
         (idx_bytes(ARRAYS[0]) + b"\0", "more than its header says"),
         (struct.pack(">4I", 2051, 2**31, 28, 28), "limit of 1 GiB"),
         (idx_bytes(ARRAYS[0][:7]), "N images of 28 × 28 and N labels"),

@@ -16,6 +16,7 @@ from seqsym import plugins
 from seqsym.baselines import registry
 from seqsym.baselines.msp import MSP
 from seqsym.files import PRESETS
+from seqsym.scores.suite import disagreements
 
 TINY = {f"counts.{split}": count for split, count in TINY_COUNTS.items()}
 BENCH = f"bench --steps 2 {TINY_RUN} --method"
@@ -47,6 +48,8 @@ def test_the_example_learns(cli):
         "prediction_error",
         "equivariance_error",
         "unrelated_error",
+        "retrieval",
+        "retrieval_chance",
     }
 
 
@@ -120,7 +123,10 @@ def test_a_subclass_that_drops_its_parents_options_is_told(cli):
         "from seqsym.baselines.msp import MSP\n"
         "class Sub(MSP):\n  def __init__(s, task): super().__init__(task)"
     )
-    assert "does not take a, centring, m, network" in cli(BENCH, "my.py:Sub --dry-run").stderr
+    assert (
+        "does not take a, background, centring, m, network"
+        in cli(BENCH, "my.py:Sub --dry-run").stderr
+    )
 
 
 def test_a_complex_transition_is_not_read_as_m(cli):
@@ -147,16 +153,39 @@ def test_a_class_with_no_file_is_known_by_its_code():
     assert hashed(1) == hashed(1) != hashed(2)
 
 
-def test_a_run_loads_only_the_code_that_trained_it_unless_told(cli):
-    cli(BENCH, variant("pass"))
+def in_a_new_process():
     plugins._MET.clear()
-    assert type(seqsym.load(only_run())).__name__ == "Mine"
-    plugins._MET.clear()
-    variant("'edited'")
-    assert "has been edited" in cli.refuses("eval", only_run())
+    for name in ("my_sizes", "my_lib"):
+        sys.modules.pop(name, None)
+
+
+def test_a_run_loads_with_its_own_code_after_an_edit_and_a_strangers_only_when_named(cli):
+    Path("lib").mkdir()
+    Path("lib/my_lib.py").write_text("size = 1\n")
+    reach = (
+        f"import sys; sys.path.insert(0, {str(Path('lib').resolve())!r}); from my_lib import size"
+    )
+    cli(BENCH, variant(reach))
+    run, before = only_run(), (only_run() / "result.json").read_bytes()
+    Path("lib/my_lib.py").write_text("size = 2\n")
+    in_a_new_process()
+    assert cli(BENCH, "my.py:Mine --dry-run").stdout.startswith("to do")
+    variant("open('ran', 'w')")
+    in_a_new_process()
+    assert seqsym.load(run).size == 1
+    cli("eval", run)
+
+    shutil.rmtree("cache/code")  # as on another's machine
+    in_a_new_process()
+    said = cli.refuses("eval", run)
+    assert "has been edited" in said
+    assert not Path("ran").exists()
+    assert seqsym.load(run, method=said.split()[-1]).size == 1
+    in_a_new_process()
     shutil.move("my.py", "moved.py")
-    assert "not where it was" in cli.refuses("eval", only_run())
-    assert "with other code" in cli("eval", only_run(), "--method moved.py:Mine").stdout
+    assert "not where it was" in cli.refuses("eval", run)
+    assert "with other code" in cli("eval", run, "--method moved.py:Mine").stderr
+    assert (run / "result.json").read_bytes() == before
 
 
 def test_a_strangers_run_cannot_name_code_inside_itself(cli):
@@ -269,4 +298,8 @@ def test_evaluate_gives_a_torch_model_the_scores_of_its_run(cli):
     cli(BENCH, "neural-m")
     stored = read_json(only_run() / "result.json")
     result = seqsym.evaluate(seqsym.load(only_run()), tier="quick", settings=TINY, out="again")
-    assert (result.metrics, result.parameters) == (stored["metrics"], stored["parameters"])
+    assert (result.metrics.keys(), result.parameters) == (
+        stored["metrics"].keys(),
+        stored["parameters"],
+    )
+    assert not list(disagreements(stored["metrics"], result.metrics))

@@ -104,7 +104,7 @@ def test_a_run_of_a_users_method_is_found_done_and_loads_from_its_file(cli):
 @stored
 def test_entries_pass_and_are_shown(cli):
     assert cli("leaderboard check --leaderboard board").stdout == "ok: 2 entries, 6 runs\n"
-    cli("leaderboard build --leaderboard board")
+    cli("leaderboard build --no-manual --leaderboard board")
     assert "| 8.23 | 7.79 |" in Path("board/TABLE.md").read_text(encoding="utf-8")
 
 

@@ -37,6 +37,7 @@ def test_eval_gives_the_same_result_and_draws_every_figure(cli, runs):
         "blocks",
         "orthogonality",
         "probes",
+        "training",
     }
 
 
@@ -61,7 +62,7 @@ def test_the_report_stands_alone_and_names_stay_text(cli, runs):
     links = re.findall(r'(?:src|href)="([^"]*)"', page)
     assert all(link.startswith(("data:", "#")) for link in links)
     pictures = [base64.b64decode(link.partition(",")[2]) for link in links if "image/png" in link]
-    assert len(pictures) == 10
+    assert len(pictures) == 11
     assert all(Image.open(io.BytesIO(picture)).width > 500 for picture in pictures)
 
 

@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from seqsym.generators.catalog import load_data, load_recipe
 from seqsym.generators.data import Locations
+from seqsym.generators.fixed_point import ONE
 from seqsym.generators.mnist import MnistGenerator
-from seqsym.generators.mnist.render import ONE
 from seqsym.generators.recipe import SPLITS, Split
 from seqsym.scores.blocks import only_blocks
 from seqsym.scores.model import ScoredModel
@@ -43,9 +43,12 @@ class Spelled(MnistGenerator):
 def scored():
     data = load_data(load_recipe("mnist-spin", {"digits": "all"}), Locations("sample"))
     kinds = SPLITS | {"laws": Split("laws", "test"), "blocks": Split("blocks", "train")}
-    splits = {name: Spelled(data, split, 0, 5, 400) for name, split in kinds.items()}
+    splits = {
+        name: Spelled(data, split, 0, 5, 400) for name, split in kinds.items() if not split.unseen
+    }
+    splits["retrieval"] = Spelled(data, SPLITS["test"], 0, 5, 256)
     for split in splits.values():
-        split.periods = data.recipe.PERIODS
+        split.sources = data.sources
     return lambda model: score_model(
         ScoredModel(model, "model", 2, torch.device("cpu")), splits.get
     )

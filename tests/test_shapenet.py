@@ -61,7 +61,12 @@ def steps(sequences, factors):
 
 
 @pytest.mark.parametrize(
-    "split", [pytest.param(name, marks=[pytest.mark.slow] * ("train" in name)) for name in SPLITS]
+    "split",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * ("train" in name))
+        for name in SPLITS
+        if "unseen" not in name
+    ],
 )
 def test_the_factors_are_the_same_everywhere(split):
     published = published_fingerprint(

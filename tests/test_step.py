@@ -14,7 +14,7 @@ from seqsym.baselines.presets import Training
 from seqsym.baselines.registry import BUILT_IN
 from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint
 from seqsym.bench.cost import step_flops
-from seqsym.bench.step import Stepper, kernels
+from seqsym.bench.step import Stepper, kernels, total
 from seqsym.generators.sequences import as_floats
 from seqsym.scores.model import tf32
 
@@ -44,7 +44,7 @@ def test_the_loss_traces_as_one_graph(name):
     model, frames = tiny(name)
     stepper = Stepper(model, training(precision="bfloat16"))
     traced = torch.compile(stepper.loss, backend="eager", fullgraph=True)
-    assert traced(frames, False) == stepper.loss(frames, False)
+    assert total(traced(frames, False)) == total(stepper.loss(frames, False))
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -52,9 +52,9 @@ def test_a_step_reads_nothing_back_and_keeps_to_its_device(name):
     """Tensors on the meta device have no values, and do not mix with those on the CPU."""
     model, frames = tiny(name)
     model.optimizer = lambda lr: torch.optim.SGD(model.parameters(), lr)  # none is fused on meta
-    stepper = Stepper(model.to("meta"), training(clip=1, warmup=0.5), channels_last=True)
+    stepper = Stepper(model.to("meta"), training(clip=1, warmup=0.5))
     for step in (0, 98):
-        assert stepper(frames.to("meta"), step).device.type == "meta"
+        assert stepper(frames.to("meta"), step)[""].device.type == "meta"
 
 
 def test_the_solve_does_not_wait_to_check_for_errors():
@@ -74,18 +74,18 @@ def test_bfloat16_still_learns():
     stepper = Stepper(model, training(precision="bfloat16", clip=100))
     kinds = []
     model.decoder.register_forward_hook(lambda _module, _input, output: kinds.append(output.dtype))
-    losses = [stepper(frames, step) for step in range(60)]
+    losses = [stepper(frames, step)[""] for step in range(60)]
     assert set(kinds) == {torch.bfloat16}
     assert losses[-1] < 0.3 * losses[0]
 
 
 def test_a_resumed_optimiser_keeps_the_channels_last_layout(tmp_path):
     model, frames = tiny("msp")
-    stepper = Stepper(model, training(), channels_last=True)
+    stepper = Stepper(model.to(memory_format=torch.channels_last), training())
     stepper(frames, 0)
-    save_checkpoint(tmp_path, model, stepper.optimizer, Progress())
-    resumed = Stepper(tiny("msp")[0], training(), channels_last=True)
-    load_checkpoint(tmp_path, resumed.model, resumed.optimizer)
+    save_checkpoint(tmp_path, stepper, Progress())
+    resumed = Stepper(tiny("msp")[0].to(memory_format=torch.channels_last), training())
+    load_checkpoint(tmp_path, resumed)
     for one in (stepper, resumed):
         one(frames, 1)
     torch.testing.assert_close(resumed.model.state_dict(), model.state_dict(), rtol=0, atol=0)
@@ -113,9 +113,9 @@ def test_if_compiling_fails_training_goes_on_eagerly(cli, monkeypatch):
 def test_on_a_gpu_the_compiled_step_agrees_with_the_cpu_and_never_waits(name):
     model, frames = tiny(name)
     expected, device = model.loss(frames).item(), torch.device("cuda")
-    stepper, frames = Stepper(model.to(device), training(precision="float32"), True), frames.cuda()
+    stepper, frames = Stepper(model.to(device), training(precision="float32")), frames.cuda()
     with kernels(stepper.training, device):
-        losses = [stepper(frames, step) for step in range(4)]
+        losses = [stepper(frames, step)[""] for step in range(4)]
         torch.cuda.set_sync_debug_mode("error")
         try:
             stepper(frames, 4)

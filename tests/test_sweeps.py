@@ -38,7 +38,7 @@ def test_a_dry_run_lists_the_whole_paper_and_downloads_nothing(cli, mirror):
 
 def test_a_failed_run_and_a_missing_source_stop_no_other_run(cli):
     said = cli.refuses(BENCH, f"{failing('1 / 0')},msp --dataset smallnorb,mnist")
-    assert "Fails on mnist, seed 1: ZeroDivisionError" in said
+    assert re.search(r"Fails on mnist, seed 1: Step 1 .* line \d+. ZeroDivisionError", said)
     assert "smallnorb: Cannot download" in said
     assert [path.parent.name[:10] for path in Path().glob("runs/*/result.json")] == ["mnist_msp_"]
 

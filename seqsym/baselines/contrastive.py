@@ -5,18 +5,20 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqsym.baselines.method import Method, Task, gpu_ready
+from seqsym.baselines.method import Method, Task, can, gpu_ready, in_float64
 from seqsym.baselines.networks import Network, networks
+from seqsym.baselines.networks.layers import encoded
 from seqsym.baselines.networks.sequence_net import SequenceNet
 
 
 def contrastive_loss(views: Tensor, temperature: float) -> Tensor:
     """Of B × V × D views. Each must pick out the next view of its row, cyclically, from all."""
     # In float64, which autocast and TF32 leave alone: a low temperature magnifies their rounding.
-    directions = F.normalize(views.double(), dim=-1).flatten(0, 1)
+    directions = F.normalize(in_float64(views), dim=-1).flatten(0, 1)
     logits = (directions @ directions.T / temperature).to(
         torch.promote_types(views.dtype, torch.float32)
     )
+    logits = logits.to(views.device)
     places = torch.arange(len(logits), device=views.device)
     positives = places.view(views.shape[:2]).roll(-1, dims=1).flatten()
     return F.cross_entropy(logits.masked_fill(places[:, None] == places, -torch.inf), positives)
@@ -38,9 +40,15 @@ class SimCLR(Method):
         super().__init__(task)
         self.nets = nets = networks(network, task, centring)
         self.temperature = temperature
-        self.convs = nets.features(task.channels)
+        # A network may offer the features that come before its own linear layers.
+        has_trunk = can(nets, "features")
+        self.convs = (
+            nets.features(task.channels) if has_trunk else nets.encoder(task.channels, hidden)
+        )
         self.head = nn.Sequential(
-            nn.Linear(nets.feature_count, hidden), nn.ReLU(), nn.Linear(hidden, projection)
+            nn.Linear(nets.feature_count if has_trunk else hidden, hidden),
+            nn.ReLU(),
+            nn.Linear(hidden, projection),
         )
 
     def features(self, frame: Tensor) -> Tensor:
@@ -78,7 +86,7 @@ class CPC(Method):
         return self.encoder(frame)
 
     def loss(self, frames: Tensor) -> Tensor:
-        latents = self.encoder(frames[:, : self.task.context + 1])
+        latents = encoded(self.encoder, frames[:, : self.task.context + 1])
         latents = latents.unflatten(-1, (self.m, self.a)).mT
         views = torch.stack([self.sequence_net(latents[:, :-1]), latents[:, -1]], dim=1)
         return contrastive_loss(views.flatten(2), self.temperature)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-CALLS = ("features", "transition", "matrix", "rollout", "predict")
+CALLS = ("features", "transition", "matrix", "rollout", "predict", "move_features")
 Class = TypeVar("Class", bound=type)
 
 
@@ -41,20 +41,25 @@ class Method(nn.Module):
 
     Define whichever of these the method can do; each score asks for what it needs.
 
-        loss(frames)                  the scalar training loss of whole sequences
+        loss(frames)                  of whole sequences: a scalar, or a dict of named scalars
         features(frame)               B × C × H × W -> B × D, for the probes
         transition(context)           any tensor with B first; B × a × a is read as M
         rollout(frame, moves, steps)  B × steps × C × H × W, from one frame and a transition alone
         predict(context, steps)       B × steps × C × H × W
+        move_features(features, moves)  B × D: the next frame's, for a method with no decoder
 
     docs/extending.md lists the optional extras, such as an optimiser of its own.
     """
+
+    warming_up = False
+    """True while the warm-up calls `loss`, as it does where that overrides `warmup_loss`'s."""
 
     def __init__(self, task: Task) -> None:
         super().__init__()
         self.task = task
 
     def predict(self: Any, context: Tensor, steps: int = 1) -> Tensor:
+        """The next B × steps × C × H × W frames. By default, the rollout of the transition."""
         return self.rollout(context[:, -1], self.transition(context), steps)
 
 
@@ -96,6 +101,32 @@ def predict(model: Any, context: Tensor, steps: int) -> Tensor:
 def frame_error(predicted: Tensor, truth: Tensor) -> Tensor:
     """The benchmark's error: squared, and summed over each frame's channels and pixels."""
     return (predicted - truth).square().sum((-3, -2, -1))
+
+
+def in_float64(tensor: Tensor) -> Tensor:
+    """On its own device; but Apple's has no float64, so from there it moves to the CPU."""
+    return (tensor.cpu() if tensor.device.type == "mps" else tensor).double()
+
+
+def count_parameters(model: nn.Module) -> int:
+    """A frozen copy of a part that is trained, such as a teacher, does not count."""
+
+    def layout(module: nn.Module) -> list[tuple[str, torch.Size]]:
+        return [(name, parameter.shape) for name, parameter in module.named_parameters()]
+
+    def is_frozen(module: nn.Module) -> bool:
+        return not any(parameter.requires_grad for parameter in module.parameters())
+
+    trained = [layout(module) for module in model.modules() if not is_frozen(module)]
+    # A copy of the whole model lies inside it, and was made before it had that part.
+    trained.append([(n, p.shape) for n, p in model.named_parameters() if p.requires_grad])
+
+    def copies(module: nn.Module) -> list[nn.Parameter]:
+        if is_frozen(module):
+            return list(module.parameters()) if layout(module) in trained else []
+        return [parameter for child in module.children() for parameter in copies(child)]
+
+    return sum(parameter.numel() for parameter in set(model.parameters()) - set(copies(model)))
 
 
 def as_matrices(model: Any, moves: Tensor) -> Tensor | None:

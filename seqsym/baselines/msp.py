@@ -6,7 +6,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from seqsym.baselines.method import Task, frame_error, gpu_ready
+from seqsym.baselines.method import Task, frame_error, gpu_ready, in_float64
 from seqsym.baselines.predictor import MatrixPredictor
 from seqsym.errors import SeqsymError
 
@@ -17,14 +17,14 @@ def least_squares(series: Tensor) -> Tensor:
     """The M that best takes each matrix to the next: … × T × a × m -> … × a × a."""
     # The normal equations square the condition number. Float64 absorbs that, and autocast and
     # TF32 leave it alone.
-    columns = series.double().mT
+    columns = in_float64(series).mT
     before, after = columns[..., :-1, :, :].flatten(-3, -2), columns[..., 1:, :, :].flatten(-3, -2)
     gram = before.mT @ before
     # Far too small to change a score; it keeps a collapsed latent from giving NaN.
     ridge = RIDGE * (gram.detach().diagonal(dim1=-2, dim2=-1).mean(-1, keepdim=True) + RIDGE)
     gram = gram + torch.diag_embed(ridge.expand(gram.shape[:-1]))
     solution, _ = torch.linalg.solve_ex(gram, before.mT @ after)  # `solve` would wait for the GPU
-    return solution.mT.to(torch.promote_types(series.dtype, torch.float32))
+    return solution.mT.to(torch.promote_types(series.dtype, torch.float32)).to(series.device)
 
 
 def block_diagonal(blocks: Tensor) -> Tensor:
@@ -43,6 +43,7 @@ class MSP(MatrixPredictor):
     any_context = True
 
     def fit(self, latents: Tensor) -> Tensor:
+        """The transition of a context's B × T × a × m latents. Override it for another solver."""
         return least_squares(latents)
 
     def future(self, context: Tensor, latents: Tensor, steps: int) -> Tensor:
@@ -80,12 +81,14 @@ class ReconstructionMSP(MSP):
         return latents[:, :1], self.advance(latents[:, 0], self.fit(latents), frames.shape[1] - 1)
 
     def loss(self, frames: Tensor) -> Tensor:
+        if self.warming_up:
+            return self.warmup_loss(frames)
         _, rolled = self._rolled_from_first(frames)
-        return frame_error(self.decode(rolled), frames[:, 1:]).mean()
+        return frame_error(self.decode_over(rolled, frames[:, 0]), frames[:, 1:]).mean()
 
     def warmup_loss(self, frames: Tensor) -> Tensor:
         latents = torch.cat(self._rolled_from_first(frames), dim=1)
-        return frame_error(self.decode(latents), frames).mean()
+        return frame_error(self.decode_over(latents, frames[:, 0]), frames).mean()
 
 
 @gpu_ready

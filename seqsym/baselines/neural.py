@@ -20,7 +20,10 @@ class NeuralM(MatrixPredictor):
         self.reader = self.nets.encoder(task.context * task.channels, self.a * self.a)
 
     def transition(self, context: Tensor) -> Tensor:
-        return self.scale * self.reader(context.flatten(1, 2)).unflatten(1, (self.a, self.a)).mT
+        return (
+            self.scale
+            * self.reader(self.figure(context).flatten(1, 2)).unflatten(1, (self.a, self.a)).mT
+        )
 
     def future(self, context: Tensor, latents: Tensor, steps: int) -> Tensor:
         return self.advance(latents[:, -1], self.transition(context), steps)

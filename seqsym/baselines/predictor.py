@@ -10,14 +10,19 @@ from seqsym.baselines.networks import Autoencoder
 
 
 class Predictor(Autoencoder, ABC):
+    """An autoencoder that predicts frames by way of their latents."""
+
     @abstractmethod
     def future(self, context: Tensor, latents: Tensor, steps: int) -> Tensor:
         """The next B × steps × a × m latents, given the context's frames and their latents."""
 
     def predict(self, context: Tensor, steps: int = 1) -> Tensor:
-        return self.decode(self.future(context, self.encode(context), steps))
+        return self.decode_over(self.future(context, self.encode(context), steps), context[:, -1])
 
     def loss(self, frames: Tensor) -> Tensor:
+        """The mean error of the frames that follow the context."""
+        if self.warming_up:
+            return self.warmup_loss(frames)
         context, truth = frames[:, : self.task.context], frames[:, self.task.context :]
         return frame_error(self.predict(context, truth.shape[1]), truth).mean()
 
@@ -26,13 +31,15 @@ class Predictor(Autoencoder, ABC):
         context = frames[:, : self.task.context]
         latents = self.encode(context)
         future = self.future(context, latents, frames.shape[1] - self.task.context)
-        return frame_error(self.decode(torch.cat([latents, future], dim=1)), frames).mean()
+        drawn = self.decode_over(torch.cat([latents, future], dim=1), context[:, -1])
+        return frame_error(drawn, frames).mean()
 
 
 class MatrixPredictor(Predictor, ABC):
     """A predictor whose transition is a matrix M, with H_next = M @ H."""
 
     def advance(self, latent: Tensor, moves: Tensor, steps: int) -> Tensor:
+        """The B × steps × a × m latents that follow B × a × m ones."""
         path = []
         for _ in range(steps):
             latent = moves @ latent
@@ -40,4 +47,4 @@ class MatrixPredictor(Predictor, ABC):
         return torch.stack(path, dim=1)
 
     def rollout(self, frame: Tensor, moves: Tensor, steps: int = 1) -> Tensor:
-        return self.decode(self.advance(self.encode(frame), moves, steps))
+        return self.decode_over(self.advance(self.encode(frame), moves, steps), frame)

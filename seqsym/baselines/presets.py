@@ -10,7 +10,7 @@ from seqsym.files import PRESETS
 from seqsym.settings import Settings, Values, read_toml
 
 Tier = Literal["quick", "paper"]
-TIERS = {
+TIERS: dict[Tier, str] = {
     "quick": "128,000 sequences, for minutes on a CPU; the MNIST family comes from the sample",
     "paper": "The paper's sources and budget, for numbers to put beside the paper's",
 }
@@ -25,7 +25,7 @@ PRESET_NAMES = {
 class Training(Settings):
     """The keys of a preset that seqsym reads. The others are the method's options."""
 
-    ADDED = ("optimizer", "weight_decay")
+    ADDED = ("optimizer", "weight_decay", "ema")
 
     steps: PositiveInt
     batch_size: int = Field(ge=1, le=65_536)
@@ -39,6 +39,8 @@ class Training(Settings):
     """The largest gradient norm; 0 for no limit."""
     warmup: float = Field(default=0, ge=0, le=1)
     """The share of the steps, at the start, that use the method's `warmup_loss`."""
+    ema: float = Field(default=0, ge=0, lt=1)
+    """The decay of a moving average of the weights, which is then what is scored; 0 for none."""
     select: Literal["equivariance_error", "prediction_error", "transition_probe"] = (
         "equivariance_error"
     )
@@ -48,8 +50,9 @@ class Training(Settings):
     it is that in the network's `MixedPrecision` layers."""
     deterministic: bool = False
     """Whether a GPU keeps to kernels that give the same result every time."""
-    compile: Literal["auto", True, False] = "auto"
-    """Whether the step goes through `torch.compile`; "auto" is yes on a GPU."""
+    compile: Literal["auto", True, False, "graphs", "no-graphs"] = "auto"
+    """Whether the step goes through `torch.compile`; "auto" is yes on a CUDA GPU. It then has CUDA
+    graphs if the method and its network are `gpu_ready`, or as the last two values say."""
 
     @property
     def sequences(self) -> int:

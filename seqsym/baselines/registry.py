@@ -5,17 +5,25 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, get_type_hints
 
+import torch
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, create_model
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from seqsym.baselines.contrastive import CPC, SimCLR
-from seqsym.baselines.method import Task, declarations
+from seqsym.baselines.isometry import Isometry
+from seqsym.baselines.method import Task, can, declarations
 from seqsym.baselines.msp import MSP, BlockMSP, ReconstructionMSP, SecondOrderMSP
+from seqsym.baselines.muon import Muon
+from seqsym.baselines.networks import NETWORKS
 from seqsym.baselines.neural import NeuralM, NeuralTransition
 from seqsym.baselines.nft import NFT
-from seqsym.plugins import Code, Lookup, explained
+from seqsym.code_hash import Code, built_in_hash
+from seqsym.errors import SeqsymError
+from seqsym.plugins import Lookup, Plugin, explained, names_a_file
 from seqsym.settings import Settings, Values, validate
 
 BUILT_IN: dict[str, type[nn.Module]] = {
@@ -28,6 +36,7 @@ BUILT_IN: dict[str, type[nn.Module]] = {
     "simclr": SimCLR,
     "cpc": CPC,
     "nft": NFT,
+    "isometry": Isometry,
 }
 METHODS = Lookup(
     "method",
@@ -53,6 +62,14 @@ class MethodSpec:
     name: str
     cls: type[nn.Module]
     code: Code | None = None
+    network: Plugin[Any] | None = None
+    """A user's, which then takes the place of the option `network`."""
+
+    @property
+    def built_in_sha256(self) -> str | None:
+        """Of our own methods and networks that it is made of."""
+        modules = [base.__module__ for base in self.cls.__mro__ if base in _NAMES]
+        return built_in_hash(*modules, Muon.__module__) if modules else None
 
     @property
     def preset(self) -> str:
@@ -107,8 +124,43 @@ class MethodSpec:
     def build(self, task: Task, options: Mapping[str, Any]) -> nn.Module:
         checked = validate(self.options, options, f"the settings for {self.name}")
         arguments = {key: value for key, value in checked if key in options}
+        if self.network:
+            arguments["network"] = self.network.value
+        elif names_a_file(arguments.get("network")):  # in a stranger's run or entry
+            raise SeqsymError(
+                f"{self.name} has the network {arguments['network']}, whose code runs only when "
+                f"you name it. Read it, and then give it as {NETWORKS.option}."
+            )
         with explained(f"Building {self.name}"):
-            return self.cls(**({"task": task} if "task" in self._arguments else {}), **arguments)
+            model = self.cls(**({"task": task} if "task" in self._arguments else {}), **arguments)
+            _give_lazy_modules_their_sizes(model, task)
+        return model
+
+
+def _give_lazy_modules_their_sizes(model: Any, task: Task) -> None:
+    def lazy() -> list[str]:
+        return [
+            name for name, tensor in model.state_dict(keep_vars=True).items() if is_lazy(tensor)
+        ]
+
+    if not lazy():
+        return
+    frames = torch.rand(2, task.context + task.predicted, task.channels, task.size, task.size)
+    context = frames[:, : task.context]
+    calls = {
+        "loss": (frames,),
+        "warmup_loss": (frames,),
+        "features": (frames[:, 0],),
+        "transition": (context,),
+        "predict": (context, 1),
+    }
+    with torch.no_grad():
+        for call, given in calls.items():
+            if lazy() and can(model, call) and hasattr(model, call):
+                getattr(model.train(call.endswith("loss")), call)(*given)
+    model.train()
+    if lazy():
+        raise SeqsymError(f"No call uses the lazy parameter {lazy()[0]}. Use it, or remove it.")
 
 
 def _settable(hint: Any, default: Any) -> bool:
@@ -129,6 +181,6 @@ def find_method(method: str | type) -> MethodSpec:
     return MethodSpec(found.name, found.value, found.code)
 
 
-def recall_method(name: str, code: Code | None) -> MethodSpec:
-    """The method that a run records, provided that its code is still the same."""
-    return MethodSpec(name, METHODS.recall(name, code).value, code)
+def recall_method(name: str, code: Code | None, run: Path | None = None) -> MethodSpec:
+    """The method that a run records, with the code that it had then."""
+    return MethodSpec(name, METHODS.recall(name, code, run).value, code)

@@ -1,10 +1,13 @@
 """Weights and training state in safetensors. Nothing here is ever pickled."""
 
+import hashlib
 import json
+import random
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
@@ -12,6 +15,7 @@ from torch import Tensor, nn
 
 from seqsym.baselines.method import Task
 from seqsym.baselines.registry import MethodSpec
+from seqsym.bench.step import Stepper
 from seqsym.errors import SeqsymError
 from seqsym.files import write_file
 from seqsym.scores.model import seeded
@@ -28,6 +32,8 @@ class Progress:
     compiled: bool = False
     losses: list[float] = field(default_factory=list)
     """Since the last entry in the log."""
+    terms: dict[str, list[float]] = field(default_factory=dict)
+    """The same for each named term of the loss."""
     log: list[dict[str, float]] = field(default_factory=list)
 
 
@@ -35,11 +41,13 @@ def save_weights(model: nn.Module, folder: Path) -> None:
     _write(folder / WEIGHTS, model.state_dict())
 
 
-def load_model(method: MethodSpec, task: Task, options: Values, weights: Path) -> nn.Module:
-    """In evaluation mode, on the CPU."""
+def load_model(
+    method: MethodSpec, task: Task, options: Values, weights: Path, seed: int
+) -> nn.Module:
+    """In evaluation mode, on the CPU. With its run's seed, it draws what it drew when built."""
     if not weights.exists():
         raise SeqsymError(f"There is no {weights}. Its `seqsym bench` command will finish the run.")
-    with seeded(0):
+    with seeded(seed):
         model = method.build(task, options)
     try:
         model.load_state_dict(_read(weights)[0])
@@ -48,39 +56,48 @@ def load_model(method: MethodSpec, task: Task, options: Values, weights: Path) -
     return model.eval()
 
 
-def save_checkpoint(
-    folder: Path, model: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress
-) -> None:
+def save_checkpoint(folder: Path, stepper: Stepper, progress: Progress) -> None:
     tensors: dict[str, Tensor] = {}
-    device = next(model.parameters()).device
+    device, numpy = stepper.device, np.random.get_state(legacy=False)
+    numpy["state"]["key"] = numpy["state"]["key"].tolist()
     state = {
-        "model": dict(model.state_dict()),
-        "optimizer": optimizer.state_dict()["state"],
+        "model": dict(stepper.model.state_dict()),
+        "optimizer": stepper.optimizer.state_dict()["state"],
+        "average": stepper.average,
         "random": torch.get_rng_state(),
         "cuda_random": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+        "numpy_random": numpy,
+        "python_random": random.getstate(),
     }
-    outline = {"state": _take_tensors(state, tensors), "progress": asdict(progress)}
-    _write(folder / CHECKPOINT, tensors, {"format_version": "1", "outline": json.dumps(outline)})
+    outline = json.dumps({"state": _take_tensors(state, tensors), "progress": asdict(progress)})
+    _write(folder / CHECKPOINT, tensors, {"format_version": "1", "outline": outline})
 
 
-def load_checkpoint(folder: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> Progress:
+def load_checkpoint(folder: Path, stepper: Stepper) -> Progress:
     """Restore the folder's checkpoint, if it has one."""
     if not (folder / CHECKPOINT).exists():
         return Progress()
     tensors, metadata = _read(folder / CHECKPOINT)
+    if "outline" not in metadata or not metadata.keys() <= {"format_version", "outline", "sha256"}:
+        raise _damaged(folder / CHECKPOINT, "its header is altered")
     outline = json.loads(metadata["outline"])
-    state = _put_tensors(outline["state"], tensors)
-    model.load_state_dict(state["model"])
+    state, optimizer = _put_tensors(outline["state"], tensors), stepper.optimizer
+    stepper.model.load_state_dict(state["model"])
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state["optimizer"]})
     # Fused optimisers need their state laid out in memory as its parameter is.
     for parameter, held in optimizer.state.items():
         for name, value in held.items():
             if isinstance(value, Tensor) and value.ndim == 4 and value.shape == parameter.shape:
                 held[name] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
+    for average, saved in zip(stepper.average, state.get("average", ()), strict=True):
+        average.copy_(saved)
     torch.set_rng_state(state["random"])
-    device = next(model.parameters()).device
-    if device.type == "cuda" and state["cuda_random"] is not None:
-        torch.cuda.set_rng_state(state["cuda_random"], device)
+    if stepper.device.type == "cuda" and state["cuda_random"] is not None:
+        torch.cuda.set_rng_state(state["cuda_random"], stepper.device)
+    if "numpy_random" in state:  # which the first release did not keep
+        version, words, gaussian = state["python_random"]
+        random.setstate((version, tuple(words), gaussian))
+        np.random.set_state(state["numpy_random"])
     return Progress(**outline["progress"])
 
 
@@ -112,13 +129,34 @@ def _write(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | No
         name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
     }
-    write_file(path, save(copies, metadata))
+    write_file(path, save(copies, metadata and metadata | {"sha256": _hash(copies, metadata)}))
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     try:
         with safe_open(path, "pt") as file:
-            names = file.keys()
-            return {name: file.get_tensor(name).clone() for name in names}, file.metadata() or {}
+            names, metadata = file.keys(), file.metadata() or {}
+            tensors = {name: file.get_tensor(name).clone() for name in names}
     except SafetensorError as error:
-        raise SeqsymError(f"{path} is damaged ({error}). --force trains the run again.") from None
+        raise _damaged(path, str(error)) from None
+    if "sha256" in metadata and metadata["sha256"] != _hash(tensors, metadata):
+        raise _damaged(path, "it does not have the hash that it records")
+    return tensors, metadata
+
+
+def _hash(tensors: dict[str, Tensor], metadata: dict[str, str]) -> str:
+    digest = hashlib.sha256(metadata.get("outline", "").encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _damaged(path: Path, how: str) -> SeqsymError:
+    if path.name == CHECKPOINT:
+        return SeqsymError(
+            f"{path} is damaged ({how}). Delete it, or give --force, to train from the start."
+        )
+    return SeqsymError(
+        f"{path} is damaged ({how}). Put back a good copy, or train again into another --out."
+    )

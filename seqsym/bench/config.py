@@ -8,11 +8,12 @@ from pydantic import BaseModel
 
 from seqsym.baselines.method import Task
 from seqsym.baselines.presets import Tier, Training
+from seqsym.code_hash import Code
 from seqsym.files import json_hash
-from seqsym.generators.catalog import parse_recipe
-from seqsym.generators.data import Location, Locations
-from seqsym.generators.recipe import Recipe
-from seqsym.plugins import Code
+from seqsym.generators.catalog import stored_recipe
+from seqsym.generators.data import Family, Location, Locations
+from seqsym.generators.recipe import SPLITS, Recipe
+from seqsym.plugins import Plugin
 from seqsym.settings import Record
 from seqsym.sources.source import SAMPLE, SourceInfo
 
@@ -28,14 +29,15 @@ class DataConfig(BaseModel):
     stored: dict[str, str] = {}
     """The fingerprint of each split that is read from shards."""
 
-    def parsed_recipe(self) -> Recipe:
-        return parse_recipe(self.recipe, "the run's recipe")
+    def parsed_recipe(self, family: Plugin[Family] | None = None) -> Recipe:
+        return stored_recipe(self.recipe, "the run's recipe", family)
 
     def identity(self) -> str:
         """The same for runs that train and are scored on the same data, and only for those."""
         recipe = self.parsed_recipe()
         sources = {role: source.sha256 for role, source in self.sources.items()}
-        return json_hash([recipe.definition(), recipe.counts.model_dump(), sources, self.stored])
+        stored = {name: value for name, value in self.stored.items() if not SPLITS[name].unseen}
+        return json_hash([recipe.definition(), recipe.counts.model_dump(), sources, stored])
 
     def core(self) -> "DataConfig":
         """Without the splits that a folder of shards may gain after a run has been trained."""
@@ -78,6 +80,14 @@ class Setup(Record):
     options: dict[str, Any]
     """The arguments of the method's constructor."""
     code: Code | None = None
+    network: Code | None = None
+    family: Code | None = None
+    scores: dict[str, Code] = {}  # noqa: RUF012
+    """The user's own, by name. They are no part of its identity."""
+    built_in_sha256: str | None = None
+    """Of our own code that the method is made of."""
+    changes: dict[str, Any] = {}  # noqa: RUF012
+    """To the recipe, where a trained model is scored on other data than its own."""
     declares: tuple[str, ...] = ()
     """What the method learns from besides the training frames."""
     paths: Paths = Paths()
@@ -89,11 +99,15 @@ class Setup(Record):
     def settings(self) -> dict[str, Any]:
         """All that tells this from other runs of the method on the same data, in one flat table."""
         code = {"source": self.code.sha256[:12]} if self.code else {}
+        code |= {"network_source": self.network.sha256[:12]} if self.network else {}
         return self.options | code | ({} if self.origin == "bench" else {"origin": self.origin})
 
-    def folder_name(self) -> str:
+    def codes(self) -> list[Code]:
+        return [*filter(None, (self.code, self.network, self.family)), *self.scores.values()]
+
+    def folder_name(self, *more: object) -> str:
         data, settings = self.data.core().identity(), self.settings()
-        identity = json_hash([self.protocol_version, data, self.method, self.tier, settings])
+        identity = json_hash([self.protocol_version, data, self.method, self.tier, settings, *more])
         tier = f"{self.tier}-dev" if self.dev else self.tier
         name = f"{self.dataset}_{self.method}_{tier}_{identity[:10]}_seed{self.seed}"
         return re.sub(r"[^\w.+-]", "-", name)
@@ -101,8 +115,17 @@ class Setup(Record):
 
 class Config(Setup):
     FILE = "config.json"
+    CURE = "Delete it, and the run's `seqsym bench` command will write it again."
 
     training: Training
+    tensorboard: bool = False
+
+    def folder_in(self, out: Path) -> Path:
+        """A run is done, or goes on, only if our code for its method has not changed since."""
+        usual = out / self.folder_name()
+        before = Config.read(usual).built_in_sha256 if (usual / self.FILE).exists() else None
+        edited = out / self.folder_name(self.built_in_sha256)
+        return usual if before in (None, self.built_in_sha256) and not edited.exists() else edited
 
     def settings(self) -> dict[str, Any]:
         size = {"paper.width": self.task.width, "paper.blocks": self.task.blocks}

@@ -13,6 +13,7 @@ from seqsym.baselines.method import Task
 from seqsym.baselines.registry import MethodSpec
 from seqsym.bench.checkpoint import CHECKPOINT
 from seqsym.bench.run import Run
+from seqsym.bench.step import total
 from seqsym.files import check_disk
 from seqsym.scores.model import seeded
 
@@ -27,7 +28,7 @@ def step_flops(model: nn.Module, task: Task, batch_size: int) -> int:
     shape = (batch_size, task.context + task.predicted, task.channels, task.size, task.size)
     frames = torch.zeros(shape, device=next(model.parameters()).device)
     with FlopCounterMode(display=False) as counter:
-        model.loss(frames).backward()  # type: ignore[operator]
+        total(model.loss(frames)).backward()  # type: ignore[operator]
     return counter.get_total_flops()
 
 
@@ -59,7 +60,10 @@ def check_disk_for(runs: Sequence[Run], at_once: int = 1) -> None:
 
 def _weight_bytes(run: Run) -> int:
     # Ours can be built from shapes alone, which costs nothing. A user's may need real numbers.
-    with seeded(0), nullcontext() if run.method.code else torch.device("meta"):
+    with (
+        seeded(0),
+        nullcontext() if run.method.code or run.method.network else torch.device("meta"),
+    ):
         model = run.method.build(run.config.task, run.config.options)
     return sum(parameter.nbytes for parameter in model.parameters())
 
@@ -79,9 +83,9 @@ def dry_run(runs: Sequence[Run]) -> Iterator[str]:
 
     left = [run for run in runs if not run.finished]
     flops = [training_flops(run) for run in left]
-    total = ("over " if None in flops else "") + _amount(sum(filter(None, flops)))
+    amount = ("over " if None in flops else "") + _amount(sum(filter(None, flops)))
     steps = sum(run.config.training.steps for run in left)
-    yield f"\n{len(runs) - len(left)} of {len(runs)} done. Left: {steps:,} steps, {total}."
+    yield f"\n{len(runs) - len(left)} of {len(runs)} done. Left: {steps:,} steps, {amount}."
     if missing := dict.fromkeys(run.config.dataset for run in runs if run.data.missing):
         yield (
             f"Sources are missing for {', '.join(missing)}. A real run downloads them; "

@@ -1,6 +1,8 @@
 """A run's data: rendered on demand, or read from a folder of shards."""
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from math import prod
 from pathlib import Path
@@ -12,13 +14,15 @@ from torch import Tensor
 from seqsym.baselines.method import Task
 from seqsym.baselines.untrained import untrained
 from seqsym.bench.config import DataConfig
+from seqsym.code_hash import built_in_hash
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
+from seqsym.files import cache_dir, json_hash, write_file
 from seqsym.generators.catalog import load_data
 from seqsym.generators.data import Data, Locations
 from seqsym.generators.draws import Epochs
 from seqsym.generators.fingerprint import fingerprint
-from seqsym.generators.recipe import Recipe, Split
+from seqsym.generators.recipe import SPLITS, NoSuchSplit, Recipe, Split
 from seqsym.generators.sequences import (
     Batch,
     Device,
@@ -34,11 +38,12 @@ from seqsym.scores.score import Metrics
 from seqsym.shards.read import StoredSplit, read_manifest
 from seqsym.sources.source import Unavailable
 
-BYTES_AT_ONCE = {"cpu": 4 << 20, "cuda": 64 << 20}
+BYTES_AT_ONCE = {"cpu": 4 << 20, "cuda": 64 << 20, "mps": 16 << 20}
 """Batches are made many at a time, which spreads the cost of a call and of a copy to the GPU."""
 LAWS = Split("laws", "test")
 """The group laws are tried on test objects, with the motions of training."""
 LAW_TRIALS = 512
+RETRIEVAL_TRIALS = 256
 KEPT_BYTES = 256 << 20
 
 
@@ -107,12 +112,19 @@ class RunData:
     def _rendered(self, name: str) -> Sequences | None:
         if self.fresh is None:
             return None
-        if name == "laws":
-            count = min(LAW_TRIALS, self.recipe.counts.test)
-            return self.fresh.generator(LAWS, 0, self.recipe.length(LAWS), count)
+        if name in ("laws", "retrieval"):
+            split, most = (
+                (LAWS, LAW_TRIALS) if name == "laws" else (SPLITS["test"], RETRIEVAL_TRIALS)
+            )
+            made = self.fresh.sequences(split, min(most, self.recipe.counts.test))
+            too_slow = name == "retrieval" and self.recipe.TRAINS_ON_SHARDS
+            return made if made.made_to_order and not too_slow else None
         if name == "blocks":
             return self.fresh.for_blocks()
-        sequences = self.fresh.split(name)
+        try:
+            sequences = self.fresh.split(name)
+        except NoSuchSplit:
+            return None
         size = len(sequences) * sequences.length * prod(sequences.frame_shape)
         return _Kept(sequences) if sequences.split.length_like and size < KEPT_BYTES else sequences
 
@@ -124,6 +136,7 @@ class RunData:
         assert self.folder is not None
         assert self.manifest is not None
         stored = StoredSplit(self.folder, self.manifest, name)
+        stored.recipe = self.recipe  # which has the user's family, if they have named it
         needed = self.recipe.context + (1 if stored.split.length_like else self.recipe.predicted)
         if stored.length < needed:
             raise SeqsymError(
@@ -178,15 +191,26 @@ class RunData:
 
     @cached_property
     def baselines(self) -> dict[str, Metrics]:
+        """They are the same for every run on this data, so the cache keeps them."""
+        key = [self.config.identity(), self.fingerprints, built_in_hash(untrained.__module__)]
+        kept = cache_dir() / "baselines" / f"{json_hash(key)[:32]}.json"
+        with suppress(OSError, ValueError):
+            return json.loads(kept.read_bytes())
         splits = {name: split for name in ("test", "long") if (split := self.split(name))}
-        scores = {}
+        scores: dict[str, Metrics] = {}
         for baseline, model in untrained(self.required("train")).items():
             scored = ScoredModel(model, baseline, self.recipe.context, torch.device("cpu"))
             scores[baseline] = {
                 name: {"prediction_error": prediction_error(scored, split)}
                 for name, split in splits.items()
             }
+        with suppress(OSError):  # a read-only cache only costs time
+            write_file(kept, json.dumps(scores))
         return scores
+
+    def lengths(self) -> list[int]:
+        """Of the sequences that are scored, with those of `test` first."""
+        return [split.length for name in ("test", "val", "long") if (split := self.split(name))]
 
 
 class _Kept(Sequences):
@@ -194,7 +218,7 @@ class _Kept(Sequences):
 
     def __init__(self, generator: Generator) -> None:
         self.generator = generator
-        for name in ("split", "frame_shape", "count", "length", "periods"):
+        for name in ("split", "frame_shape", "count", "length", "recipe", "sources", "seed"):
             setattr(self, name, getattr(generator, name))
 
     def batch(self, indices: Indices, device: Device = "cpu") -> Batch:
@@ -202,6 +226,6 @@ class _Kept(Sequences):
         return chosen._replace(frames=chosen.frames.to(device))
 
 
-@lru_cache(maxsize=3)  # one dataset's test, val and long
+@lru_cache(maxsize=5)  # one dataset's test, val, long and unseen splits
 def _rendered_once(sequences: Sequences) -> Batch:
     return sequences.batch(range(len(sequences)))

@@ -55,6 +55,7 @@ class _ModelArguments(Settings):
     n_blocks: PositiveInt = 3
     ch_x: PositiveInt | None = None  # this and the next are read off the weights
     bottom_width: PositiveInt | None = None
+    T_cond: PositiveInt | None = None
     predictive: bool = True
     n_order: Literal[2] = 2
     kernel_size: Literal[3] = 3
@@ -107,6 +108,13 @@ def import_run(logdir: Path, out: Path, changes: Values | None = None) -> Config
         raise unknown("model.name in config.yml:", theirs.model.name, METHODS)
     arguments = validate(_ModelArguments, theirs.model.args, f"model.args of {logdir}/config.yml")
     name, length, context = METHODS[theirs.model.name], theirs.train_data.args.T, theirs.T_cond
+    if "T_cond" not in theirs.model_fields_set:
+        context = arguments.T_cond or context
+    if arguments.T_cond not in (None, context):
+        raise SeqsymError(
+            f"In {logdir}/config.yml, T_cond is {context}, and {arguments.T_cond} among "
+            "model.args. Make them equal."
+        )
     if not arguments.predictive:
         if name != "msp":
             raise SeqsymError(
@@ -161,7 +169,7 @@ def _read_config(path: Path) -> _Theirs:
         raise SeqsymError(f"{path} is over 1 MiB, which is too large for a config.")
     try:
         return validate(_Theirs, yaml.safe_load(path.read_bytes()), path)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise SeqsymError(f"{path} is not plain YAML: {' '.join(str(error).split())}") from None
 
 

@@ -19,8 +19,10 @@ def choose_device(name: str | None) -> torch.device:
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     kind, colon, number = name.partition(":")
-    if name != "cpu" and (kind != "cuda" or (colon and not number.isdecimal())):
-        raise SeqsymError(f"Unknown device '{name}'. Use cpu, cuda or cuda:N.")
+    if name == "mps" and not torch.backends.mps.is_available():
+        raise SeqsymError("Cannot use --device mps: there is no Apple GPU here. Use --device cpu.")
+    if name not in ("cpu", "mps") and (kind != "cuda" or (colon and not number.isdecimal())):
+        raise SeqsymError(f"Unknown device '{name}'. Use cpu, cuda, cuda:N or mps.")
     if kind == "cuda" and not torch.cuda.is_available():
         cause = "no GPU is visible" if torch.version.cuda else "this torch is built without CUDA"
         raise SeqsymError(f"Cannot use --device {name}: {cause}. Use --device cpu.")
@@ -44,7 +46,7 @@ def choose_tier(tier: Tier | None, device: torch.device) -> Tier:
     if tier is None and device.type == "cuda":
         tier, why = "paper", "because there is a CUDA GPU"
     elif tier is None:
-        tier, why = "quick", "because this runs on the CPU, with no CUDA GPU in use"
+        tier, why = "quick", "because no CUDA GPU is in use"
     elif tier not in TIERS:
         raise unknown("tier", tier, TIERS)
     notice(f"Tier: {tier}, {why}.")
@@ -54,6 +56,8 @@ def choose_tier(tier: Tier | None, device: torch.device) -> Tier:
 def hardware(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
+    if device.type == "mps":
+        return f"Apple GPU, {platform.machine()}"
     name = platform.processor() or platform.machine()
     if (cpuinfo := Path("/proc/cpuinfo")).exists():
         models = (

@@ -1,14 +1,20 @@
 """result.json: what a run found. Tables, reports and the leaderboard read nothing else."""
 
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, Field, NonNegativeInt
 
 from seqsym.errors import SeqsymError
+from seqsym.scores.score import OwnScore, dig
 from seqsym.settings import Record
 from seqsym.sources.source import SourceInfo
+
+PAIR_ERRORS = "errors.npz"
 
 
 class DataSummary(BaseModel):
@@ -49,6 +55,7 @@ class _Heading(Record):
 
 class Result(Cost, _Heading):
     FILE = "result.json"
+    CURE = "Delete it, and `seqsym eval` on its folder will score the run again."
 
     origin: Literal["bench", "imported", "external"] = "bench"
     preset: str | None = None
@@ -56,12 +63,19 @@ class Result(Cost, _Heading):
     declares: list[str] = []
     settings: dict[str, Any]
     source_sha256: str | None = None
+    built_in_sha256: str | None = None
+    changes: dict[str, Any] = {}
+    """To the recipe that the model was trained on, for this scoring."""
+    date: str | None = None
     versions: dict[str, str]
     commit: str | None
     data: DataSummary
     metrics: dict[str, dict[str, Any]]
     baselines: dict[str, dict[str, dict[str, Any]]]
     """The metrics of the no-training baselines on the same data."""
+    skipped: dict[str, str] = {}
+    """Why the data allows no such score."""
+    own_scores: dict[str, OwnScore] = {}
     maps: dict[str, list[list[float]]] = {}
 
     _folder: Path = Path()
@@ -84,7 +98,20 @@ class Result(Cost, _Heading):
     @property
     def network(self) -> str:
         name = str(self.settings.get("network", ""))
-        return f"{name}, centred" if self.settings.get("centring") else name
+        priors = {"centring": "centred", "background": "background path"}
+        return ", ".join([name, *(word for key, word in priors.items() if self.settings.get(key))])
+
+    def pair_errors(self) -> dict[str, NDArray[np.float32]]:
+        """The headline errors of each test sequence, if its folder has them."""
+        try:
+            with np.load(self.folder / PAIR_ERRORS, allow_pickle=False) as arrays:
+                found = dict(arrays)
+        except (OSError, ValueError, zipfile.BadZipFile):
+            return {}
+        means = {name: dig(self.metrics, ("test", name, 0)) or 0 for name in found}
+        return {
+            name: each for name, each in found.items() if np.isclose(each.mean(), means[name], 0.01)
+        }
 
     def cost(self) -> Cost:
         return Cost(**self.model_dump(include=set(Cost.model_fields)))

@@ -7,6 +7,7 @@ from seqsym.bench.config import Setup
 from seqsym.bench.data import RunData
 from seqsym.generators.catalog import built_in, published_fingerprint
 from seqsym.generators.recipe import SPLITS, Recipe
+from seqsym.generators.sequences import Sequences
 from seqsym.sources.source import SourceInfo
 
 BATCH = 32
@@ -19,10 +20,15 @@ PAPER_SEEDS = (1, 2, 3)
 def data_departures(setup: Setup, data: RunData) -> list[str]:
     """Why the sequences that a run is scored on are not its tier's."""
     recipe, standard = data.recipe, built_in().get(data.recipe.name)
+    if setup.changes:
+        changes = ", ".join(f"{key}={value}" for key, value in setup.changes.items())
+        return [f"scored with {changes}, which is not what it was trained on"]
     if setup.dev:
         return ["scored on val alone, with --dev"]
-    if standard is None:
+    if standard is None or recipe.family_sha256:
         return ["the recipe is not a built-in one"]
+    if not recipe.HAS_STANDARD:
+        return ["the data is the user's own"]
     usual = standard.definition()
     changed = [key for key, value in recipe.definition().items() if value != usual.get(key)]
     reasons = [f"the recipe has other {', '.join(changed)}"] if changed else []
@@ -71,6 +77,24 @@ def training_departures(setup: Setup, data: RunData, sequences: int | None) -> l
     return reasons
 
 
+def departures_in_training_data(trained_on: Sequences, data: RunData) -> list[str]:
+    """Why the sequences that a model was trained on elsewhere are not its tier's."""
+    reasons, ours = [], data.config.sources
+    if trained_on.split.name != "train":
+        reasons.append(f"trained on the {trained_on.split.name} split")
+    if trained_on.recipe.definition() != data.recipe.definition():
+        reasons.append(
+            f"trained on {trained_on.recipe.name}, with another recipe than it is scored on"
+        )
+    elif trained_on.sources != ours:
+        theirs = " and ".join(source.name for source in trained_on.sources.values())
+        scored = " and ".join(source.name for source in ours.values())
+        reasons.append(f"trained on {theirs}, which may hold the test objects of {scored}")
+    if trained_on.length > data.recipe.context + data.recipe.predicted:
+        reasons.append(f"trained on sequences of {trained_on.length} frames")
+    return reasons
+
+
 def _scoring_departures(data: RunData, standard: Recipe) -> list[str]:
     stored = data.manifest.splits if data.manifest else {}
     resized = []
@@ -78,6 +102,8 @@ def _scoring_departures(data: RunData, standard: Recipe) -> list[str]:
         size = data.recipe.count(split), standard.length(split)
         if name in stored:
             size = stored[name].count, stored[name].length
+        if split.unseen and name not in stored:
+            continue
         if name != "train" and size != (standard.count(split), standard.length(split)):
             resized.append(name)
     if data.recipe.counts.blocks != standard.counts.blocks:

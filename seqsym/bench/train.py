@@ -1,10 +1,10 @@
 """The training loop."""
 
-import json
 import math
 import signal
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,17 +13,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqsym.baselines.method import is_gpu_ready
 from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint
 from seqsym.bench.config import Config
 from seqsym.bench.data import RunData
+from seqsym.bench.log import logging
 from seqsym.bench.step import Stepper, kernels
-from seqsym.console import Bar, duration, notice, progress
-from seqsym.files import write_file
-from seqsym.scores.matrices import orthogonality
-from seqsym.scores.model import ScoredModel, scoring
+from seqsym.console import notice
+from seqsym.plugins import explained
+from seqsym.scores.model import ScoredModel
 
-LOG = "log.jsonl"
 LOG_EVERY = 50
 CHECKPOINT_SECONDS = 30.0
 CHECKPOINT_PATIENCE = 50
@@ -37,82 +35,58 @@ class Diverged(Exception):
         self.state = state
 
 
-def train(
-    model: Any, config: Config, data: RunData, folder: Path, device: torch.device
-) -> Progress:
+def train(scored: ScoredModel, config: Config, data: RunData, folder: Path) -> Progress:
     """Train from the folder's checkpoint, or from the start, to the last step."""
-    training = config.training
-    stepper = Stepper(model.train(), training, device.type == "cuda" and is_gpu_ready(model))
-    state = load_checkpoint(folder, model, stepper.optimizer)
+    model, training, device = scored.model, config.training, scored.device
+    stepper = Stepper(model.train(), training)
+    state = load_checkpoint(folder, stepper)
     if state.step:
         notice(f"Resuming at step {state.step:,}.")
     batches = data.batches(
         config.seed, training.batch_size, range(state.step, training.steps), device
     )
-    losses: list[Tensor] = []  # kept on the device, so that a step never waits for it
+    losses: defaultdict[str, list[Tensor]] = defaultdict(list)  # on the device, so no step waits
     started, next_save = time.monotonic() - state.seconds, time.monotonic() + CHECKPOINT_SECONDS
 
     with (
-        kernels(training, device),
-        progress("Training", training.steps, state.step) as bar,
         _held_signals() as signals,
+        kernels(training, device),
+        logging(stepper, scored, config, data, folder, state) as log,
     ):
         for frames in batches:
-            losses.append(stepper(frames, state.step))
+            with explained(f"Step {state.step + 1:,} of training"):
+                for name, term in stepper(frames, state.step).items():
+                    losses[name].append(term)
             state.step += 1
-            bar.advance()
+            log.bar.advance()
 
             finished = state.step == training.steps
             logs = finished or state.step % LOG_EVERY == 0
             saves = finished or bool(signals) or time.monotonic() > next_save
             if logs or saves:
-                state.losses += torch.stack(losses).tolist()
-                state.seconds = time.monotonic() - started
-                state.compiled = stepper.compiled is not None
+                for name, terms in losses.items():
+                    kept = state.terms.setdefault(name, []) if name else state.losses
+                    kept += torch.stack(terms).tolist()
                 losses.clear()
+                state.seconds, state.compiled = time.monotonic() - started, bool(stepper.compiled)
                 if not math.isfinite(sum(state.losses)) or (saves and not _finite(model)):
                     raise Diverged(state)
             if logs:
-                _log(state, stepper, frames[:, : config.task.context], folder, bar)
+                log.write(state, frames)
             if saves:
                 began = time.monotonic()
-                save_checkpoint(folder, model, stepper.optimizer, state)
+                save_checkpoint(folder, stepper, state)
                 took = time.monotonic() - began
                 next_save = began + max(CHECKPOINT_SECONDS, CHECKPOINT_PATIENCE * took)
                 if signals:
                     notice(f"Stopped at step {state.step:,}. The same command goes on from there.")
                     break
+    stepper.swap_average()
     return state
 
 
 def _finite(model: Any) -> bool:
     return all(parameter.isfinite().all() for parameter in model.parameters())
-
-
-def _watched(model: Any, context: Tensor) -> dict[str, float]:
-    """What the log follows besides the loss, on one training batch."""
-    with scoring(model):
-        matrices = ScoredModel(
-            model, type(model).__name__, context.shape[1], context.device
-        ).matrices(context)
-    if matrices is None or not matrices.isfinite().all():
-        return {}
-    return {"orthogonality": orthogonality(matrices)}
-
-
-def _log(state: Progress, stepper: Stepper, context: Tensor, folder: Path, bar: Bar) -> None:
-    loss, steps = sum(state.losses) / len(state.losses), stepper.training.steps
-    rate = stepper.peaks[0] * stepper.training.rate(state.step - 1)
-    entry = {"step": state.step, "loss": loss, "lr": rate, "seconds": state.seconds}
-    state.log.append(entry | _watched(stepper.model, context))
-    write_file(folder / LOG, "".join(f"{json.dumps(entry)}\n" for entry in state.log))
-
-    bar.advance(0, note=f"loss {loss:.2f}")
-    passed_a_tenth = 10 * state.step // steps > 10 * (state.step - len(state.losses)) // steps
-    if passed_a_tenth and not bar.visible:
-        left = duration(state.seconds / state.step * (steps - state.step))
-        notice(f"  step {state.step:,} of {steps:,}, loss {loss:.2f}, {left} left")
-    state.losses.clear()
 
 
 @contextmanager

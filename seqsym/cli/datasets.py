@@ -35,12 +35,12 @@ def _data(
     from seqsym.generators.catalog import load_data, load_recipe
     from seqsym.settings import parse_assignments
 
-    changes = parse_assignments(assignments) | ({} if digits is None else {"digits": digits})
+    changes = parse_assignments(options.with_flags(assignments, digits=digits))
     data = load_data(load_recipe(dataset, changes), locations)
     if locations.backgrounds and "backgrounds" not in data.sources:
         notice(f"{data.recipe.name} has no backgrounds, so --backgrounds is not used.")
     for role, info in data.sources.items():
-        if not info.published:
+        if not info.published and data.recipe.HAS_STANDARD:
             notice(f"The {role} are not a published source, so this data is not standard.")
     return data
 
@@ -55,7 +55,8 @@ def _data(
     multiple=True,
     default=("train", "test", "long"),
     show_default=True,
-    help="A split to write; the others are val, probe-train and probe-test.",
+    help="A split to write; the others are val, probe-train, probe-test, "
+    "unseen-object and unseen-speed.",
 )
 @click.option(
     "--count",
@@ -111,8 +112,8 @@ def generate(
 ) -> None:
     """Write a dataset as WebDataset shards.
 
-    DATASET is a name from `seqsym list`, or the path of a recipe. The same command again finishes
-    an interrupted job, and mends damaged shards.
+    DATASET is a name from `seqsym list`, the path of a recipe, or your own family as FILE.py:Name.
+    The same command again finishes an interrupted job, and mends damaged shards.
     """
     from seqsym.launch.slurm import write_on
     from seqsym.shards.card import summary
@@ -135,9 +136,9 @@ def generate(
         encoding=encoding,
         shard_size=shard_size,
     )
-    folder = out or Path("data") / (f"{job.dataset}-sample" if job.sample else job.dataset)
+    folder = out or Path("data") / job.folder_name()
     manifest = (
-        write_on(cluster, jobs, locations, job, folder, workers)
+        write_on(cluster, jobs, locations, data, job, folder, workers)
         if cluster
         else write_dataset(data, job, folder, workers, share)
     )
@@ -223,9 +224,9 @@ def list_() -> None:
     """Show the datasets, methods, tiers and pretrained models, and which sources are at hand."""
     from seqsym.baselines.presets import PRESET_NAMES, TIERS
     from seqsym.baselines.registry import BUILT_IN, registered
-    from seqsym.generators.catalog import built_in, standard_sources
+    from seqsym.files import cache_dir
+    from seqsym.generators.catalog import DATASETS, built_in, standard_sources
     from seqsym.leaderboard.verify import shipped
-    from seqsym.sources.download import cache_dir
     from seqsym.sources.source import StandardSource
 
     def state(source: StandardSource) -> str:
@@ -234,12 +235,16 @@ def list_() -> None:
         return "at hand" if source.at_hand() else f"not at hand: seqsym fetch {source.name}"
 
     sources = {name: state(source) for name, source in standard_sources().items() if source.fetch}
+    datasets = {name: recipe.description for name, recipe in built_in().items()}
+    datasets |= {
+        name: "From an installed package" for name in DATASETS.names() if name not in datasets
+    }
     methods = dict.fromkeys(registered(), "From an installed package")
     methods |= {name: (cls.__doc__ or "").partition("\n")[0] for name, cls in BUILT_IN.items()}
     for heading, entries in {
-        "Datasets": {name: recipe.description for name, recipe in built_in().items()},
+        "Datasets": datasets,
         "Methods": methods,
-        "Tiers": TIERS,
+        "Tiers": {str(tier): words for tier, words in TIERS.items()},
         "Presets": PRESET_NAMES,
         "Pretrained models, for seqsym.pretrained": {
             name: f"On {run.dataset}, {run.tier} tier, seed {run.seed}"

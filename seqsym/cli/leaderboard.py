@@ -1,5 +1,6 @@
 """Commands for the leaderboard."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -74,23 +75,36 @@ def check(folder: Path | None, base: Path | None) -> None:
 @leaderboard.command()
 @folder_option
 @click.option("--out", type=options.FOLDER, default="site", show_default=True, help="The site.")
-def build(folder: Path | None, out: Path) -> None:
-    """Write the static site, and bring the Markdown table up to date."""
+@click.option(
+    "--repository",
+    metavar="URL",
+    envvar="SEQSYM_REPOSITORY",
+    show_envvar=True,
+    help="seqsym's own address, for the site's links to it.",
+)
+@click.option("--manual/--no-manual", default=True, help="Whether the manual is built into it.")
+def build(folder: Path | None, out: Path, repository: str | None, manual: bool) -> None:
+    """Write the static site with the manual, and bring the Markdown table up to date."""
     from seqsym.leaderboard.board import boards
+    from seqsym.leaderboard.entry import WEB_ADDRESS
     from seqsym.leaderboard.rules import check
     from seqsym.leaderboard.site import build_site
     from seqsym.leaderboard.submit import refresh
 
+    if repository and not re.fullmatch(WEB_ADDRESS, repository):
+        raise SeqsymError(f"--repository takes an http or https address, not '{repository}'.")
     if folder is None and INSTALLED:  # an installed package is not ours to write to
-        click.echo(build_site(boards(check(LEADERBOARD), LEADERBOARD), out))
+        standings = boards(check(LEADERBOARD), LEADERBOARD)
     else:
-        click.echo(build_site(refresh(folder or LEADERBOARD), out))
+        standings = refresh(folder or LEADERBOARD)
+    click.echo(build_site(standings, out, repository, manual))
 
 
 @leaderboard.command()
 @click.argument("name")
 @click.argument("weights", nargs=-1, type=click.Path(True, path_type=Path))
 @click.option("--method", metavar="FILE.py:Class", help="Run this code of the submitter's.")
+@click.option("--network", metavar="FILE.py:Class", help="The same, for a network of theirs.")
 @click.option("--data", type=options.EXISTING_FOLDER, help="Shards to score on, for shapenet.")
 @options.locations
 @options.device
@@ -99,6 +113,7 @@ def verify(
     name: str,
     weights: tuple[Path, ...],
     method: str | None,
+    network: str | None,
     data: Path | None,
     locations: "Locations",
     device: str | None,
@@ -110,6 +125,7 @@ def verify(
     the weights that ship with the leaderboard are scored.
     """
     from seqsym.bench.machine import choose_device
+    from seqsym.bench.run import Named
     from seqsym.leaderboard.rules import check
     from seqsym.leaderboard.submit import refresh
     from seqsym.leaderboard.verify import verify
@@ -121,12 +137,13 @@ def verify(
     if name not in entries:
         raise unknown("entry", name, entries)
     failures = 0
-    for ok, text in verify(
-        folder, entries[name], weights, method, locations, data, choose_device(device)
-    ):
-        click.echo(f"{'ok  ' if ok else 'FAIL'}  {text}")
+    named, chosen = Named(method, network), choose_device(device)
+    try:
+        for ok, text in verify(folder, entries[name], weights, named, locations, data, chosen):
+            click.echo(f"{'ok  ' if ok else 'FAIL'}  {text}")
+            failures += not ok
+    finally:
         refresh(folder)
-        failures += not ok
     if failures:
         raise SeqsymError(f"{failures} run(s) of {name} did not agree, and are not verified.")
 

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import json
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -12,7 +13,17 @@ Command = Callable[..., None]
 FOLDER = click.Path(file_okay=False, path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
-TOPICS = ("errors", "horizons", "probes", "structure", "laws", "blocks")
+TOPICS = (
+    "errors",
+    "horizons",
+    "unseen",
+    "retrieval",
+    "probes",
+    "structure",
+    "laws",
+    "blocks",
+    "own",
+)
 
 runs = click.argument(
     "folders", metavar="DIR...", nargs=-1, required=True, type=click.Path(True, path_type=Path)
@@ -26,7 +37,16 @@ _source = click.option(
 _backgrounds = click.option(
     "--backgrounds", metavar="PATH|sample", help="A folder or tar archive of photos, or the sample."
 )
-device = click.option("--device", metavar="cpu|cuda[:N]", help="[default: cuda where there is one]")
+scores = click.option(
+    "--score",
+    "scores",
+    metavar="FILE.py:name",
+    multiple=True,
+    help="A score of your own, to compute beside the built-in ones.",
+)
+device = click.option(
+    "--device", metavar="cpu|cuda[:N]|mps", help="[default: cuda where there is one]"
+)
 
 
 def locations(command: Command) -> Command:
@@ -47,6 +67,11 @@ def assignments(description: str) -> Callable[[Command], Command]:
     return click.option(
         "--set", "assignments", metavar="KEY=VALUE", multiple=True, help=description
     )
+
+
+def with_flags(assignments: tuple[str, ...], **flags: object) -> list[str]:
+    """The flags that are short for a --set, so that one given both ways is noticed."""
+    return [*assignments, *(f"{k}={json.dumps(v)}" for k, v in flags.items() if v is not None)]
 
 
 def comma_list(
@@ -81,10 +106,17 @@ def slurm(gpus: int, cpus: int) -> Callable[[Command], Command]:
         @number("cpus", 1, cpus, "Cores for a job.")
         @number("memory", 1, None, "GB for a job.  [default: the partition's]")
         @click.option("--slurm-account", metavar="NAME", help="The account to charge.")
+        @click.option(
+            "--slurm-option",
+            metavar="NAME=VALUE",
+            multiple=True,
+            help="Any option of sbatch: qos=long, constraint=a100, gres=gpu:h100:1.",
+        )
         @wraps(command)
         def with_cluster(slurm: str | None, **given: Any) -> None:
             wishes = [
-                given.pop(f"slurm_{n}") for n in ("time", "gpus", "cpus", "memory", "account")
+                given.pop(f"slurm_{n}")
+                for n in ("time", "gpus", "cpus", "memory", "account", "option")
             ]
             if slurm is None:
                 return command(cluster=None, **given)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     "datasets",
     callback=options.comma_list(),
     metavar="NAME[,NAME]|all",
-    help="Names or recipe files.  [default: mnist-spin if quick, mnist if paper]",
+    help="Names, recipe files or FILE.py:Family.  [default: mnist-spin if quick, mnist if paper]",
 )
 @options.digits
 @click.option(
@@ -60,9 +60,11 @@ if TYPE_CHECKING:
     "--device",
     "devices",
     callback=options.comma_list(),
-    metavar="cpu|cuda[:N][,…]",
+    metavar="cpu|cuda[:N]|mps[,…]",
     help="Each does one run at a time.  [default: every GPU, or the CPU]",
 )
+@options.scores
+@click.option("--tensorboard", is_flag=True, help="Write the log for TensorBoard too, in each run.")
 @click.option(
     "--dry-run", is_flag=True, help="List the runs, their cost and whether they are standard."
 )
@@ -86,6 +88,8 @@ def bench(
     locations: "Locations",
     devices: tuple[str, ...],
     cluster: "Cluster | None",
+    scores: tuple[str, ...],
+    tensorboard: bool,
     dry_run: bool,
     force: bool,
     out: Path,
@@ -106,10 +110,23 @@ def bench(
         raise SeqsymError("--slurm needs --tier, since a login node has no GPU to choose it by.")
     chosen = choose_devices(["cpu"] if cluster else devices)
     tier = choose_tier(tier, chosen[0])
-    given = {"digits": digits, "steps": steps, "sequences": sequences}
-    flags = {key: [value] for key, value in given.items() if value is not None}
-    settings = parse_sweep(assignments) | flags
-    request = Request(methods, tier, datasets, seeds, settings, locations, data, out, preset, dev)
+    settings = parse_sweep(
+        options.with_flags(assignments, digits=digits, steps=steps, sequences=sequences)
+    )
+    request = Request(
+        methods,
+        tier,
+        datasets,
+        seeds,
+        settings,
+        locations,
+        data,
+        out,
+        preset,
+        dev,
+        scores,
+        tensorboard,
+    )
     if dry_run:
         with without_downloads():
             click.echo("\n".join(describe(plan(request))))
@@ -137,29 +154,59 @@ def bench(
 @click.command("eval")
 @click.argument("folder", metavar="RUN", type=options.EXISTING_FOLDER)
 @click.option("--method", metavar="FILE.py:Class", help="Your method's code, if it has moved.")
+@click.option("--network", metavar="FILE.py:Class", help="The same, for a network of your own.")
+@click.option("--dataset", "family", metavar="FILE.py:Family", help="The same, for a family.")
 @click.option("--data", type=options.EXISTING_FOLDER, help="The run's shards, if they have moved.")
 @options.locations
+@options.digits
+@options.assignments("Score on other data: angle.velocity=pi. The run's own result stays as it is.")
+@options.scores
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["png", "pdf", "svg"]),
+    default="png",
+    show_default=True,
+    help="Of the figures.",
+)
 @options.device
 def eval_(
     folder: Path,
     method: str | None,
+    network: str | None,
+    family: str | None,
     data: Path | None,
     locations: "Locations",
+    digits: str | None,
+    assignments: tuple[str, ...],
+    scores: tuple[str, ...],
+    form: str,
     device: str | None,
 ) -> None:
-    """Score a run again from its weights, and draw its figures."""
+    """Score a run again from its weights, and draw its figures.
+
+    Scores that the run already has are checked, and never changed.
+    """
     from seqsym.bench.config import Paths
     from seqsym.bench.machine import choose_device
-    from seqsym.bench.run import open_run
-    from seqsym.report.figures import draw_charts, draw_films
+    from seqsym.bench.run import Named, open_run
+    from seqsym.report.films import draw_charts, draw_films
     from seqsym.report.formats import render
     from seqsym.report.tables import tables
+    from seqsym.settings import parse_assignments
 
-    chosen = choose_device(device)
-    run = open_run(folder, Paths.of(locations, data), method)
-    result = run.rescore(chosen)
+    chosen, changes = (
+        choose_device(device),
+        parse_assignments(options.with_flags(assignments, digits=digits)),
+    )
+    run = open_run(folder, Paths.of(locations, data), Named(method, network, family, scores))
+    run = run.on_other_data(changes) if changes else run
+    result = run.score_apart(chosen) if run.is_apart else run.rescore(chosen)
     click.echo(render(tables([result]), topics=options.TOPICS) + "\n")
-    for path in [*draw_films(run.trained(chosen), run.data, result), *draw_charts(result)]:
+    if result.status == "diverged":
+        raise SeqsymError(f"{result.title}: its predictions are not finite.")
+    films = [] if result.dev else draw_films(run.trained(chosen), run.data, result, form)
+    for path in [*films, *draw_charts(result, form)]:
         click.echo(f"Figure: {path}")
 
 
@@ -196,16 +243,44 @@ def import_(logdir: Path, out: Path, assignments: tuple[str, ...]) -> None:
     metavar="NAME[,NAME]",
     help=f"Of {', '.join(options.TOPICS)}. CSV and JSON have all.  [default: all but blocks]",
 )
-def table(folders: tuple[Path, ...], form: str, topics: tuple[str, ...]) -> None:
+@click.option("--with-leaderboard", is_flag=True, help="Put the leaderboard's rows among these.")
+@click.option(
+    "--compare",
+    "names",
+    nargs=2,
+    metavar="ROW ROW",
+    help="Say whether their gap is more than noise.  [default: the best two]",
+)
+def table(
+    folders: tuple[Path, ...],
+    form: str,
+    topics: tuple[str, ...],
+    with_leaderboard: bool,
+    names: tuple[str, str] | None,
+) -> None:
     """Print the tables of the runs in these folders."""
     from seqsym.bench.result import find_results
+    from seqsym.files import LEADERBOARD
+    from seqsym.leaderboard.entry import Entry, entry_paths
     from seqsym.report.formats import render
     from seqsym.report.sheets import TOPICS
-    from seqsym.report.tables import tables
+    from seqsym.report.tables import compare, tables
 
     for topic in set(topics) - set(options.TOPICS):
         raise unknown("kind of score", topic, options.TOPICS)
-    if not (text := render(tables(find_results(folders)), form, topics or TOPICS)):
+    entries = map(Entry.load, entry_paths(LEADERBOARD) if with_leaderboard else [])
+    rows = [(entry.name, runs) for entry in entries for runs in entry.rows()]
+    found = tables(find_results(folders), rows if with_leaderboard else None)
+    for one in found if names else ():
+        one.gaps = compare(one, names or ())
+    if names and not any(one.gaps for one in found):
+        known = ", ".join(f"'{row.name}'" for one in found for row in one.runs)
+        raise SeqsymError(
+            f"--compare takes two rows of one table that have errors. The rows are {known}."
+        )
+    if names and form in ("csv", "json"):
+        notice("\n".join(gap for one in found for gap in one.gaps))
+    if not (text := render(found, form, topics or TOPICS)):
         raise SeqsymError("These runs have none of those scores.")
     click.echo(text)
 

@@ -5,12 +5,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from seqsym.errors import SeqsymError, unknown
 from seqsym.files import RECIPES
-from seqsym.generators import grid, mnist, shapenet
+from seqsym.generators import clips, grid, mnist, shapenet, solids
 from seqsym.generators.data import Data, Family, Locations
-from seqsym.generators.recipe import Recipe
-from seqsym.plugins import Lookup
+from seqsym.generators.recipe import Recipe, UnnamedRecipe
+from seqsym.generators.sequences import Generator
+from seqsym.plugins import Lookup, Plugin, explained, names_a_file
 from seqsym.settings import Values, merge, read_toml, validate
 from seqsym.sources.source import SourceInfo, StandardSource
 
@@ -19,6 +22,8 @@ FAMILIES = {
     "3dshapes": grid.SHAPES,
     "smallnorb": grid.NORB,
     "shapenet": shapenet.FAMILY,
+    "solids": solids.FAMILY,
+    "clips": clips.FAMILY,
 }
 DATASETS = Lookup(
     "dataset family",
@@ -39,15 +44,19 @@ def built_in() -> dict[str, Recipe]:
 
 
 def load_recipe(dataset: str | Path, changes: Mapping[str, Any] | None = None) -> Recipe:
-    """The recipe with a built-in name or at a path, after `changes`, whose keys may be dotted."""
+    """The recipe of a built-in name, a file or a user's family, after `changes` to dotted keys."""
     is_built_in = str(dataset) in built_in()
+    if not is_built_in and (names_a_file(str(dataset)) or dataset in DATASETS.names()):
+        family = DATASETS.find(str(dataset))
+        values = merge({"name": family.name, "family": family.name}, changes or {})
+        return parse_recipe(values, f"the settings for {dataset}", family)
     path = RECIPES / f"{dataset}.toml" if is_built_in else Path(dataset).expanduser()
     if not (is_built_in or path.is_file() or path.suffix == ".toml"):
         if (path / "manifest.json").exists():
             raise SeqsymError(
                 f"{dataset} is a folder of shards. To train on it, give it as --data."
             )
-        raise unknown("dataset", str(dataset), built_in())
+        raise unknown("dataset", str(dataset), dict.fromkeys([*built_in(), *DATASETS.names()]))
     values, changes = _read(path), changes or {}
     recipe = parse_recipe(merge(values, changes), f"the settings for {dataset}")
     if is_built_in and recipe.definition() != built_in()[path.stem].definition():
@@ -58,16 +67,70 @@ def load_recipe(dataset: str | Path, changes: Mapping[str, Any] | None = None) -
     return recipe
 
 
-def parse_recipe(values: Values, where: object) -> Recipe:
+def recipe_class(dataset: str | Path) -> type[Recipe]:
+    """Of the family that a dataset's name or file belongs to. Its keys are not yet checked."""
+    if (
+        str(dataset) not in built_in()
+        and Path(dataset).expanduser().is_file()
+        and not names_a_file(str(dataset))
+    ):
+        family = str(_read(Path(dataset).expanduser()).get("family"))
+        if family in DATASETS.names():
+            return DATASETS.find(family).value.recipe
+    return type(load_recipe(dataset))
+
+
+def parse_recipe(values: Values, where: object, family: Plugin[Family] | None = None) -> Recipe:
+    """`family` is a user's, if they have named one."""
     if "family" not in values:
         raise SeqsymError(f'In {where}: start with `extends = "mnist"`, or give a `family`.')
-    if str(values["family"]) not in FAMILIES:
-        raise unknown("family", str(values["family"]), FAMILIES)
-    return validate(FAMILIES[values["family"]].recipe, values, where)
+    if family is None and names_a_file(values["family"]):
+        raise SeqsymError(
+            f"In {where}: a recipe never makes code run. Give FILE.py:Name as the dataset, "
+            "and change its keys with --set."
+        )
+    family = family or DATASETS.find(str(values["family"]))
+    code = {"family_sha256": family.code.sha256} if family.code else {}
+    recipe = validate(family.value.recipe, values | code, where)
+    recipe._plugin = family if family.code else None
+    return recipe
+
+
+def stored_recipe(values: Values, where: object, family: Plugin[Family] | None = None) -> Recipe:
+    """One from a manifest or a run, which never makes a user's code run."""
+    if family is None and (
+        values.get("family_sha256") or str(values.get("family")) not in FAMILIES
+    ):
+        return validate(UnnamedRecipe, values, where)
+    return parse_recipe(values, where, family)
 
 
 def load_data(recipe: Recipe, locations: Locations) -> Data:
-    return FAMILIES[recipe.family].data.load(recipe, locations)
+    if isinstance(recipe, UnnamedRecipe):
+        raise SeqsymError(f"The family {recipe.family} is not named. Give {DATASETS.option}.")
+    if recipe._plugin is None:
+        return FAMILIES[recipe.family].data.load(recipe, locations)
+    with explained(f"Making sequences of {recipe.name}"):
+        data: Data = recipe._plugin.value.data.load(recipe, locations)
+        _try_out(data.split("test"))
+    return data
+
+
+def _try_out(sequences: Generator) -> None:
+    """A mistake in a user's family must not end in shards, or in a score."""
+    batch, name = sequences.batch(range(6)), type(sequences).__name__
+    wanted = (6, sequences.length, *sequences.frame_shape)
+    if (batch.frames.dtype, batch.frames.shape) != (torch.uint8, wanted):
+        raise SeqsymError(
+            f"{name}.render() must give uint8 of the shape {wanted}, and it gave "
+            f"{batch.frames.dtype} of {tuple(batch.frames.shape)}."
+        )
+    if not sequences.batch([3, 1]).frames.equal(batch.frames[[3, 1]]):
+        raise SeqsymError(f"{name} gave two sequences for one index. Draw with `self.draws` alone.")
+    if sequences.split.paired and not all(v[0::2].equal(v[1::2]) for v in batch.velocity.values()):
+        raise SeqsymError(
+            f"The two of a test pair must move alike. In {name}, draw velocities from `shared`."
+        )
 
 
 def published_fingerprint(
@@ -78,7 +141,9 @@ def published_fingerprint(
     roles = built_in()[dataset].standard_sources(sample=False)
     names = [sources[role].name for role in roles if role in sources]
     return (
-        tables.get(kind, {}).get("+".join(names if kind == "frames" else names[:1]), {}).get(split)
+        tables.get(kind, {})
+        .get("+".join(names if kind == "frames" else names[:1]) or "drawn", {})
+        .get(split)
     )
 
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
-from seqsym.generators.recipe import MAX_COUNT, MAX_LENGTH, Recipe, Split, split_named
+from seqsym.generators.recipe import MAX_COUNT, MAX_LENGTH, NoSuchSplit, Recipe, Split, split_named
 from seqsym.generators.sequences import Generator
 from seqsym.sources.source import SAMPLE, SourceInfo, StandardSource, Unavailable
 
@@ -67,10 +67,22 @@ class Data(ABC):
         """What the pixels depend on besides the recipe and the sources. It is made ready."""
         return {}
 
+    def length(self, split: Split) -> int:
+        return self.recipe.length(split)
+
+    def sequences(
+        self, split: Split, count: int, seed: int = 0, length: int | None = None
+    ) -> Generator:
+        """A generator that knows what it was made from."""
+        made = self.generator(split, seed, length or self.length(split), count)
+        made.recipe, made.sources = self.recipe, self.sources
+        return made
+
     def for_blocks(self) -> Generator:
         """The sequences whose transitions are block-diagonalised: long, of training objects."""
-        split = Split("blocks", "train", length_like="test")
-        return self.generator(split, 0, self.recipe.length(split), self.recipe.counts.blocks)
+        return self.sequences(
+            Split("blocks", "train", length_like="test"), self.recipe.counts.blocks
+        )
 
     @property
     def from_sample(self) -> bool:
@@ -81,7 +93,9 @@ class Data(ABC):
     ) -> Generator:
         """A split, by default with the recipe's length and count."""
         split = split_named(name)
-        length = self.recipe.length(split) if length is None else length
+        if not self.recipe.has(split):
+            raise NoSuchSplit(f"{self.recipe.name} has no {name} split.")
+        length = self.length(split) if length is None else length
         count = self.recipe.count(split) if count is None else count
         for what, value, low, high in (
             ("seed", seed, 0, 2**63 - 1),
@@ -92,9 +106,29 @@ class Data(ABC):
                 raise SeqsymError(
                     f"The {what} must be a whole number from {low} to {high:,}, not {value!r}."
                 )
-        sequences = self.generator(split, int(seed), int(length), int(count))
-        sequences.periods = self.recipe.PERIODS
-        return sequences
+        return self.sequences(split, int(count), int(seed), int(length))
+
+
+@dataclass(frozen=True)
+class Drawn(Data):
+    """The data of a family that needs no source. A subclass names its `GENERATOR`."""
+
+    GENERATOR: ClassVar[type[Generator]]
+
+    recipe: Recipe
+
+    @classmethod
+    def load(cls, recipe: Recipe, locations: Locations) -> "Drawn":
+        return cls(recipe)
+
+    @property
+    def sources(self) -> dict[str, SourceInfo]:
+        return {}
+
+    def generator(self, split: Split, seed: int, length: int, count: int) -> Generator:
+        made = self.GENERATOR(split, seed, length, count)
+        made.frame_shape = self.recipe.FRAME
+        return made
 
 
 class Family(NamedTuple):

@@ -1,9 +1,11 @@
 """Pictures of sequences: film strips, or an animation."""
 
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image
+from torch import Tensor
 
 from seqsym.errors import SeqsymError
 from seqsym.files import atomic_write
@@ -13,6 +15,13 @@ from seqsym.sources.source import Pixels
 GAP = 1
 STRIP_FRAMES = 40
 FRAME_MILLISECONDS = 250
+
+
+def as_levels(frames: Tensor) -> Tensor:
+    """Frames as uint8, if they are not yet."""
+    if frames.is_floating_point():
+        frames = frames.nan_to_num().clamp(0, 1).mul(255).round().byte()
+    return frames.cpu()
 
 
 def contact_sheet(frames: Pixels) -> Pixels:
@@ -29,13 +38,19 @@ def save_preview(sequences: Sequences, path: Path, count: int = 8) -> None:
     if kind not in (".png", ".gif"):
         raise SeqsymError(f"A preview's name must end in .png or .gif, and {path} does not.")
     frames = sequences.batch(range(min(count, len(sequences)))).frames.numpy()
-    zoom = max(1, 96 // frames.shape[2])
-    frames = frames.repeat(zoom, axis=2).repeat(zoom, axis=3)
     with atomic_write(path) as file:
         if kind == ".png":
-            Image.fromarray(contact_sheet(frames[:, :STRIP_FRAMES])).save(file, "PNG")
+            Image.fromarray(contact_sheet(_enlarged(frames[:, :STRIP_FRAMES]))).save(file, "PNG")
         else:
-            first, *rest = (Image.fromarray(contact_sheet(t[None])) for t in frames.swapaxes(0, 1))
-            first.save(
-                file, "GIF", save_all=True, append_images=rest, duration=FRAME_MILLISECONDS, loop=0
-            )
+            animation(frames[None], file)
+
+
+def animation(frames: Pixels, file: IO[bytes]) -> None:
+    """A GIF of rows × columns × T × H × W × C frames."""
+    first, *rest = (Image.fromarray(contact_sheet(t)) for t in np.moveaxis(_enlarged(frames), 2, 0))
+    first.save(file, "GIF", save_all=True, append_images=rest, duration=FRAME_MILLISECONDS, loop=0)
+
+
+def _enlarged(frames: Pixels) -> Pixels:
+    zoom = max(1, 96 // frames.shape[-2])
+    return frames.repeat(zoom, axis=-3).repeat(zoom, axis=-2)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from seqsym.errors import unknown
+from seqsym.errors import SeqsymError, unknown
 from seqsym.settings import Settings, Values
 from seqsym.sources.source import Part
 
@@ -23,6 +23,7 @@ MAX_LENGTH = 1000
 MAX_COUNT = 1_000_000_000
 """Keys in shards have nine digits."""
 MAX_RANGE = 1000.0
+UNSEEN_COUNT = 1024
 
 
 def is_off(value: Any) -> bool:
@@ -70,6 +71,8 @@ class Split:
     """The entry of the recipe's `lengths` that it takes; None for the training length."""
     paired: bool = False
     all_classes: bool = False
+    unseen: Literal["object", "speed"] | None = None
+    """What it has that training never shows. Only some families have such a split."""
 
 
 SPLITS = {
@@ -81,8 +84,14 @@ SPLITS = {
         Split("long", "test", length_like="long"),
         Split("probe-train", "train", all_classes=True),
         Split("probe-test", "test", all_classes=True),
+        Split("unseen-object", "test", length_like="test", paired=True, unseen="object"),
+        Split("unseen-speed", "test", length_like="test", paired=True, unseen="speed"),
     )
 }
+
+
+class NoSuchSplit(SeqsymError):
+    """A dataset lacks one of the splits that not all have."""
 
 
 def split_named(name: str) -> Split:
@@ -136,12 +145,17 @@ class PaperTier(Settings):
 
 
 class Recipe(Settings):
+    """What decides a dataset's sequences. A family adds its own keys in a subclass."""
+
+    ADDED: ClassVar[tuple[str, ...]] = ("family_sha256",)
     FRAME: ClassVar[tuple[int, int, int]]
     """Height, width and channels, for planning when the source is not at hand."""
     HAS_SAMPLE: ClassVar[bool] = False
     """Whether the quick tier uses the embedded sample in place of the published sources."""
     TRAINS_ON_SHARDS: ClassVar[bool] = False
     """Whether rendering is too slow to stream, so the standard `train` is finite and stored."""
+    HAS_STANDARD: ClassVar[bool] = True
+    """If not, all its data is the user's, so it has no board and `all` leaves it out."""
     PERIODS: ClassVar[Mapping[str, float]] = {}
     """For each factor that goes round a circle, the length of a turn in its labels."""
     CAVEAT: ClassVar[str] = ""
@@ -149,14 +163,19 @@ class Recipe(Settings):
 
     name: str = Field(pattern=r"^\w[\w .+-]*$")
     family: str
+    family_sha256: str = ""
+    """Of the code of a user's family."""
     version: PositiveInt = 1
     description: str = ""
-    context: int = Field(ge=2)
-    predicted: PositiveInt
-    lengths: Lengths
+    context: int = Field(default=2, ge=2)
+    predicted: PositiveInt = 1
+    lengths: Lengths = Lengths(test=10, long=20)
     counts: Counts = Counts()
     quick: QuickTier = QuickTier()
     paper: PaperTier = PaperTier()
+
+    _plugin: Any = None
+    """A user's family, where they have named it."""
 
     @model_validator(mode="after")
     def _leaves_frames_to_predict(self) -> Self:
@@ -182,8 +201,20 @@ class Recipe(Settings):
 
     @property
     def suits_centring(self) -> bool:
-        """Whether one object moves across a black frame, so that its centre of mass follows it."""
+        """Whether one object moves across the frame, so that its centre of mass follows it."""
         return False
+
+    @property
+    def has_background(self) -> bool:
+        """Whether the object moves over a picture that stays still."""
+        return False
+
+    def quick_notice(self) -> str:
+        """What a user of the quick tier should be told."""
+        return ""
+
+    def has(self, split: Split) -> bool:
+        return not split.unseen
 
     def length(self, split: Split) -> int:
         if split.length_like is None:
@@ -191,6 +222,8 @@ class Recipe(Settings):
         return getattr(self.lengths, split.length_like)
 
     def count(self, split: Split) -> int:
+        if split.unseen:
+            return min(UNSEEN_COUNT, self.counts.test)
         return getattr(self.counts, split.name.replace("-", "_"))
 
     def definition(self) -> dict[str, Any]:
@@ -198,3 +231,7 @@ class Recipe(Settings):
         return self.model_dump(
             mode="json", exclude={"name", "description", "counts", "quick", "paper"}
         )
+
+
+class UnnamedRecipe(Recipe, extra="allow"):
+    """A stored recipe of a user's family, whose code has not been named and so is not run."""

@@ -14,8 +14,8 @@ from torch.utils.data import Dataset
 
 from seqsym.errors import SeqsymError
 from seqsym.generators.draws import Draws
-from seqsym.generators.recipe import Split
-from seqsym.sources.source import Integers
+from seqsym.generators.recipe import Recipe, Split
+from seqsym.sources.source import Integers, SourceInfo
 
 Device = torch.device | str
 Indices = Iterable[int] | Tensor
@@ -54,8 +54,7 @@ class Batch(NamedTuple):
 
     def labels(self) -> list[dict[str, Any]]:
         """Each sequence's labels as plain values, the way shards hold them."""
-        columns = {name: _rows(getattr(self, name)) for name in self._fields[1:]}
-        return _rows(columns)
+        return _rows({name: getattr(self, name) for name in self._fields[1:]}, len(self.index))
 
     def take(self, rows: int | list[int]) -> "Batch":
         """One sequence, or a batch of several."""
@@ -70,10 +69,10 @@ def _take(column: Any, rows: int | list[int]) -> Any:
     return [column[row] for row in rows]
 
 
-def _rows(column: Any) -> list[Any]:
+def _rows(column: Any, count: int) -> list[Any]:
     if isinstance(column, dict):
-        rows = zip(*map(_rows, column.values()), strict=True)
-        return [dict(zip(column, row, strict=True)) for row in rows]
+        rows = zip(*(_rows(values, count) for values in column.values()), range(count), strict=True)
+        return [dict(zip(column, row, strict=False)) for row in rows]
     return column.tolist() if isinstance(column, Tensor) else list(column)
 
 
@@ -104,8 +103,11 @@ class Sequences(Dataset[Batch], ABC):
     length: int
     frame_shape: tuple[int, int, int]
     """Height, width, channels."""
-    periods: Mapping[str, float] = {}
-    """The recipe's `PERIODS`."""
+    recipe: Recipe
+    sources: Mapping[str, SourceInfo]
+    seed: int
+    bounded = False
+    """Whether a generator refuses the indices past its `count`."""
     chunk_bytes = 1 << 22
 
     @abstractmethod
@@ -149,6 +151,8 @@ class Factors:
     start: dict[str, Integers]
     velocity: dict[str, Integers]
     acceleration: dict[str, Integers]
+    scenery: Integers | None = None
+    """A number for what else is drawn for a sequence, and stays still."""
 
     def states(self, name: str, length: int) -> Integers:
         """B × T values of one factor. Accelerations are even, so the halving is exact."""
@@ -159,7 +163,15 @@ class Factors:
     def rows(self, chosen: Any) -> "Factors":
         """The sequences at a slice, a mask or some row numbers."""
         motion = ({k: v[chosen] for k, v in getattr(self, kind).items()} for kind in MOTION)
-        return Factors(self.object[chosen], self.label[chosen], *motion)
+        scenery = None if self.scenery is None else self.scenery[chosen]
+        return Factors(
+            self.object[chosen],
+            self.label[chosen],
+            next(motion),
+            next(motion),
+            next(motion),
+            scenery,
+        )
 
     def moving(self, velocity: Mapping[str, Integers]) -> "Factors":
         """The same objects and starts at a constant velocity, which is zero where none is given."""
@@ -190,6 +202,8 @@ class Generator(Sequences):
 
     units: Mapping[str, float]
     """What one grid step of each factor is in the labels."""
+    made_to_order = True
+    """Whether `render` takes any motion, and not only those that `draw` gives."""
 
     def __init__(self, split: Split, seed: int, length: int, count: int) -> None:
         self.split, self.seed, self.length, self.count = split, seed, length, count
@@ -223,6 +237,21 @@ class Generator(Sequences):
         usable = np.flatnonzero(np.all([*in_range, *map(self.can_render, related)], axis=0))
         return Related(*(factors.rows(usable[:count]) for factors in related))
 
+    def from_frame(self, factors: Factors, frame: int) -> Factors:
+        """The same sequences, starting at a later frame of theirs."""
+        start = {name: factors.states(name, frame + 1)[:, -1] for name in factors.velocity}
+        velocity = {n: v + factors.acceleration[n] * frame for n, v in factors.velocity.items()}
+        return replace(factors, start=factors.start | start, velocity=velocity)
+
+    def velocities(self, draws: Draws, name: str, low: int, high: int) -> Integers:
+        """From `low` to `high`; or, in `unseen-speed`, 1 to 1.5 times as fast, of either sign."""
+        if self.split.unseen != "speed":
+            return draws.between(name, low, high)
+        top = max(abs(low), abs(high))
+        return draws.between(name, top, top * 3 // 2) * (
+            2 * draws.between(f"{name}.sign", 0, 1) - 1
+        )
+
     def draws(self, indices: Integers) -> tuple[Draws, Draws]:
         """Random numbers for what is a sequence's own, and for the motion that a pair shares."""
         shared = indices // 2 if self.split.paired else indices
@@ -230,6 +259,10 @@ class Generator(Sequences):
 
     def batch(self, indices: Indices, device: Device = "cpu") -> Batch:
         index = index_array(indices)
+        if self.bounded and (index >= self.count).any():
+            raise IndexError(
+                f"The budget is {self.count:,} sequences, so there is no {index.max():,}"
+            )
         factors = self.draw(index)
         return self.labelled(self.render(factors, device), index, factors)
 

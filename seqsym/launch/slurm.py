@@ -1,6 +1,7 @@
 """Runs, or a dataset's shards, sent to Slurm as one job array through submitit."""
 
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -11,12 +12,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from seqsym import plugins
 from seqsym.bench.config import Paths
 from seqsym.console import notice, progress
 from seqsym.errors import SeqsymError, cause
 from seqsym.files import Busy, write_file
 from seqsym.generators.catalog import load_data
-from seqsym.generators.data import Locations
+from seqsym.generators.data import Data, Locations
+from seqsym.generators.recipe import Recipe
 from seqsym.shards.job import Job, Share, check_free, check_space
 from seqsym.shards.manifest import Manifest
 from seqsym.shards.read import read_manifest
@@ -27,6 +30,8 @@ LOGS = ".slurm"
 POLL_SECONDS = (1.0, 30.0)
 """The first and the longest wait between two looks at the queue."""
 REQUEUES = 100
+FILE_SECONDS = 60.0
+"""How long NFS may take to show a file that another machine has written."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +43,22 @@ class Cluster:
     memory: int | None = None
     """In GB."""
     account: str | None = None
+    options: Sequence[str] = ()
+    """For sbatch, as NAME=VALUE or NAME."""
+
+    def _sbatch_options(self) -> dict[str, str | bool]:
+        found: dict[str, str | bool] = {}
+        for option in self.options:
+            if not (match := re.fullmatch(r"(?:--)?([a-z][a-z-]+)(?:=(.+))?", option)):
+                raise SeqsymError(
+                    f"--slurm-option takes NAME=VALUE, as in qos=long, not '{option}'."
+                )
+            found[match[1]] = match[2] or True
+        return found
 
     def check(self) -> None:
         """Before any source is fetched for nothing."""
+        self._sbatch_options()
         try:
             import submitit  # noqa: F401
         except ImportError:
@@ -68,6 +86,7 @@ class Cluster:
                 wait, now = min(1.2 * wait, POLL_SECONDS[1]), sum(map(Path.exists, endings))
                 bar.advance(now - ended)
                 ended = now
+        await_files(endings)
         return [
             (ending.read_text(encoding="utf-8") or None)
             if ending.exists()
@@ -79,9 +98,11 @@ class Cluster:
         import submitit
 
         executor = submitit.SlurmExecutor(logs, max_num_timeout=REQUEUES)
+        options = self._sbatch_options()
+        names_gpus = any(name == "gres" or name.startswith("gpus") for name in options)
         wishes = {
             "account": self.account,
-            "gres": f"gpu:{self.gpus}" if self.gpus else None,
+            "gres": f"gpu:{self.gpus}" if self.gpus and not names_gpus else None,
             "mem": f"{self.memory}G" if self.memory else None,
         }
         executor.update_parameters(
@@ -90,11 +111,13 @@ class Cluster:
             time=self.minutes,
             cpus_per_task=self.cpus,
             signal_delay_s=min(90, self.minutes * 20),
-            additional_parameters={"requeue": True},
+            additional_parameters={"requeue": True} | options,
             **{key: value for key, value in wishes.items() if value},
         )
         try:
-            return executor.submit_array([_Task(pickle.dumps(one), logs) for one in work])
+            return executor.submit_array(
+                [_Task(pickle.dumps(one), plugins.loaded_files(), logs) for one in work]
+            )
         except submitit.core.utils.FailedJobError as error:
             said = [line for line in str(error).splitlines() if "sbatch: " in line]
             raise SeqsymError(f"Slurm refused the jobs. {' '.join(said) or error}") from None
@@ -106,6 +129,7 @@ class _Task:
 
     work: bytes
     """Unpickled only here, since that opens its run, which may fail."""
+    files: list[str]
     logs: Path
 
     def __call__(self) -> None:
@@ -113,6 +137,7 @@ class _Task:
 
         ending = _ending(self.logs, submitit.JobEnvironment().job_id)
         try:
+            plugins.load_again(self.files)
             while not self._attempt():
                 time.sleep(POLL_SECONDS[1])
         except KeyboardInterrupt:  # pre-empted, and saved: Slurm will start it again
@@ -136,6 +161,17 @@ class _Task:
         return submitit.helpers.DelayedSubmission(self)
 
 
+def await_files(paths: Sequence[Path]) -> None:
+    """Over NFS, what a job wrote can appear well after it has left the queue."""
+
+    def shows(path: Path) -> bool:  # listing a folder renews what is known of it
+        return path.parent.is_dir() and path in path.parent.iterdir()
+
+    deadline = time.monotonic() + FILE_SECONDS
+    while not all(map(shows, paths)) and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS[0])
+
+
 def _ending(logs: Path, job_id: str) -> Path:
     return logs / f"{job_id}.end"
 
@@ -147,10 +183,12 @@ def _queued(array: str) -> bool:
     return bool(listed.stdout.strip())
 
 
-def _write_share(job: Job, paths: Paths, folder: Path, workers: int | None, share: Share) -> None:
+def _write_share(
+    recipe: Recipe, job: Job, paths: Paths, folder: Path, workers: int | None, share: Share
+) -> None:
     """What a compute node does. It is sent the sources' paths, and not their content."""
     with without_downloads():
-        data = load_data(job.parsed_recipe(), Locations(paths.source, paths.backgrounds))
+        data = load_data(recipe, Locations(paths.source, paths.backgrounds))
         if (data.sources, data.renderer()) != (job.sources, job.renderer):
             raise SeqsymError("This node has other sources or another renderer than the first.")
         write_dataset(data, job, folder, workers, share)
@@ -160,18 +198,23 @@ def write_on(
     cluster: Cluster,
     jobs: int,
     locations: Locations,
+    data: Data,
     job: Job,
     folder: Path,
     workers: int | None = None,
 ) -> Manifest:
     """Send the shards out as at most `jobs` parts, and wait for the manifest."""
     check_free(folder, job)
-    check_space(folder, job, job.shards())
+    check_space(folder, data, job, job.shards())
     count, paths = min(jobs, len(job.shards())), Paths.of(locations, None)
     shares = [Share(number, count) for number in range(1, count + 1)]
-    work = [partial(_write_share, job, paths, folder.resolve(), workers, one) for one in shares]
+    work = [
+        partial(_write_share, data.recipe, job, paths, folder.resolve(), workers, one)
+        for one in shares
+    ]
     endings = zip(shares, cluster.run(work, folder.absolute().parent / LOGS), strict=True)
     if failures := [f"Part {share}: {why}" for share, why in endings if why]:
         heading = "Not every part succeeded. The same command again writes only what is missing."
         raise SeqsymError("\n".join([heading, *failures]))
+    await_files([folder / Manifest.FILE])
     return read_manifest(folder)

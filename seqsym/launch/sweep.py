@@ -14,8 +14,8 @@ from seqsym.bench.run import FIGURES, Run
 from seqsym.console import notice
 from seqsym.errors import cause
 from seqsym.files import Busy, exclusive, is_busy
-from seqsym.launch.slurm import LOGS, Cluster
-from seqsym.report.figures import draw_films
+from seqsym.launch.slurm import LOGS, Cluster, await_files
+from seqsym.report.films import draw_films
 from seqsym.workers import Pool, cores
 
 POLL_SECONDS = 1.0
@@ -117,4 +117,7 @@ def sweep_on(cluster: Cluster, runs: Sequence[Run], out: Path, force: bool = Fal
     device = "cuda" if cluster.gpus else "cpu"
     work = [partial(_complete_there, device, False, run) for run in left]
     endings = cluster.run(work, out / LOGS) if work else []
+    await_files(
+        [run.folder / Result.FILE for run, why in zip(left, endings, strict=True) if not why]
+    )
     return {run.folder: why for run, why in zip(left, endings, strict=True) if why}

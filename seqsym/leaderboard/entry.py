@@ -2,19 +2,21 @@
 
 import json
 import re
+from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from seqsym.bench.result import Result
 from seqsym.errors import SeqsymError
-from seqsym.files import json_hash
+from seqsym.files import LEADERBOARD, json_hash
 from seqsym.report.tables import grouped
 from seqsym.settings import Record
 
 RESULTS = "results"
 VERIFIED = "verified"
+BASELINES = "baselines.json"
 SCHEMA = "entry.schema.json"
 MAX_ENTRY_BYTES = 4 << 20
 PLAIN_NAME = r"^[A-Za-z0-9][A-Za-z0-9._+-]{0,63}$"
@@ -80,11 +82,21 @@ class Entry(Record):
         return grouped(ordered, lambda run: (run.dataset, run.tier))
 
     def text(self) -> str:
-        """With each list of numbers on one line, so that a pull request can be read."""
         runs = [run.model_dump(mode="json", exclude={"maps"}) for row in self.rows() for run in row]
         values = self.model_dump(mode="json", exclude={"runs"}) | {"runs": runs}
-        spread = json.dumps(values, indent=1, ensure_ascii=False)
-        return re.sub(r"\[\n[-+.,e\d\s]+]", lambda m: json.dumps(json.loads(m[0])), spread) + "\n"
+        return on_few_lines(values)
+
+
+def on_few_lines(values: Any) -> str:
+    """JSON with each list of numbers on one line, so that a pull request can be read."""
+    spread = json.dumps(values, indent=1, ensure_ascii=False)
+    return re.sub(r"\[\n[-+.,e\d\s]+]", lambda m: json.dumps(json.loads(m[0])), spread) + "\n"
+
+
+@cache
+def published_baselines() -> dict[str, Any]:
+    """By "DATASET TIER": the `identity` of a board's data, and the scores of its `baselines`."""
+    return json.loads((LEADERBOARD / BASELINES).read_bytes())
 
 
 def entry_paths(folder: Path) -> list[Path]:

@@ -16,7 +16,7 @@ from seqsym.settings import validate
 
 def make_entry(results: Sequence[Result], about: Mapping[str, str | None]) -> Entry:
     fields = set(SubmittedRun.model_fields) - {"maps"}
-    runs = [result.model_dump(include=fields) for result in results]
+    runs = [result.model_dump(include=fields) for result in results if not result.changes]
     once = [run for number, run in enumerate(runs) if run not in runs[:number]]
     return _sound(validate(Entry, {**about, "runs": once}, "the entry"))
 

@@ -3,20 +3,22 @@
 That checks a row's scoring, and not its training.
 """
 
-import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import nn
 
-from seqsym.baselines.method import OnArrays, Task
+from seqsym.baselines.method import OnArrays, Task, count_parameters
+from seqsym.baselines.networks import NETWORKS
 from seqsym.baselines.registry import BUILT_IN, MethodSpec, find_method
 from seqsym.bench import machine
 from seqsym.bench.checkpoint import load_model
 from seqsym.bench.data import RunData, task_of
 from seqsym.bench.plan import Request
 from seqsym.bench.result import Result
+from seqsym.bench.run import Named
 from seqsym.console import notice
 from seqsym.errors import SeqsymError, unknown
 from seqsym.files import LEADERBOARD, file_hash, write_file
@@ -31,12 +33,10 @@ from seqsym.leaderboard.entry import (
     verified_path,
 )
 from seqsym.plugins import explained, load_class
-from seqsym.scores.model import ScoredModel
-from seqsym.scores.score import Metrics
-from seqsym.scores.suite import panels, score_model
+from seqsym.scores.model import ScoredModel, most_frames
+from seqsym.scores.suite import disagreements, score_model
+from seqsym.sources.source import Unavailable
 
-TOLERANCE = {"errors": (0.01, 0.005), "horizons": (0.01, 0.005), "probes": (0.0, 0.02)}
-"""Relative and absolute, for the scores that the boards show."""
 WEIGHTS = "weights"
 SIZE = ("paper.width", "paper.blocks")
 
@@ -45,7 +45,7 @@ def verify(
     folder: Path,
     entry: Entry,
     weights: Sequence[Path],
-    method: str | None,
+    named: Named,
     locations: Locations,
     shards: Path | None,
     device: torch.device,
@@ -65,16 +65,19 @@ def verify(
     for run in runs:
         size = {key: [run.settings[key]] for key in SIZE if key in run.settings}
         (data,) = Request([], run.tier, [run.dataset], (), size, locations, shards).each_dataset()
+        if data.missing:
+            raise Unavailable(data.missing)
         if data.config.sources != run.data.sources:
             raise SeqsymError(f"The sources here are not those of {run.title}. Give --source.")
-        scored = _scored(run, files[str(run.weights_sha256)], method, data, device)
+        scored = _scored(run, files[str(run.weights_sha256)], named, data, device)
         notice(f"{run.title}: the weights have their hash. Scoring.")
-        gaps = list(_disagreements(run.metrics, score_model(scored, data.split).metrics))
+        gaps = list(disagreements(run.metrics, score_model(scored, data.split).metrics))
         for name, ours in data.baselines.items():
-            gaps += (f"{name}'s {gap}" for gap in _disagreements(run.baselines[name], ours))
+            gaps += (f"{name}'s {gap}" for gap in disagreements(run.baselines[name], ours))
         if isinstance(scored.model, nn.Module):
-            counted = sum(parameter.numel() for parameter in scored.model.parameters())
-            if counted != run.parameters:
+            counted = count_parameters(scored.model)
+            # The first release counted frozen copies too.
+            if run.parameters not in (counted, sum(p.numel() for p in scored.model.parameters())):
                 gaps.append(f"it has {counted:,} parameters")
         verified.runs.pop(run.content_hash(), None)
         if not gaps:
@@ -90,8 +93,9 @@ def verify(
 
 
 def _scored(
-    run: SubmittedRun, weights: Path, method: str | None, data: RunData, device: torch.device
+    run: SubmittedRun, weights: Path, named: Named, data: RunData, device: torch.device
 ) -> ScoredModel:
+    method = named.method and str(named.method)
     if method is None and (run.source_sha256 or run.origin == "external"):
         raise SeqsymError(
             f"{run.method} is the submitter's own code, which is run only when you say so. "
@@ -108,20 +112,18 @@ def _scored(
     spec = find_method(method or run.method)
     if (spec.code.sha256 if spec.code else None) != run.source_sha256:
         raise SeqsymError(f"{method} does not have the hash of the code that {run.title} records.")
+    if named.network:
+        spec = replace(spec, network=(network := NETWORKS.find(named.network)))
+        if (network.code and network.code.sha256[:12]) != run.settings.get("network_source"):
+            raise SeqsymError(f"{named.network} does not have the hash that {run.title} records.")
     model = model_of(run, spec, data.task, weights)
-    return ScoredModel(model.to(device), run.method, data.task.context, device)
-
-
-def _disagreements(claimed: Metrics, found: Metrics) -> Iterator[str]:
-    for panel in panels([claimed, found]):
-        for column in panel.columns if panel.topic in TOLERANCE else ():
-            theirs, ours = column.read(claimed), column.read(found)
-            relative, absolute = TOLERANCE[panel.topic]
-            if theirs is not None and (
-                ours is None or not math.isclose(theirs, ours, rel_tol=relative, abs_tol=absolute)
-            ):
-                here = "absent" if ours is None else f"{ours:.4g}"
-                yield f"{column.key} is {here} here, and {theirs:.4g} in the entry"
+    return ScoredModel(
+        model.to(device),
+        run.method,
+        data.task.context,
+        device,
+        most_frames(data.task, run.settings["batch_size"]),
+    )
 
 
 def pretrained(name: str, dataset: str = "mnist", device: torch.device | str = "cpu") -> nn.Module:
@@ -152,4 +154,4 @@ def shipped() -> Iterator[tuple[str, Result, Path]]:
 
 def model_of(run: Result, method: MethodSpec, task: Task, weights: Path) -> nn.Module:
     options = {key: v for key, v in run.settings.items() if key in method.options.model_fields}
-    return load_model(method, task, options, weights)
+    return load_model(method, task, options, weights, run.seed)

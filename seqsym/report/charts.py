@@ -1,64 +1,76 @@
 """Figures made of numbers. They need a run's files, and not its model."""
 
 import io
-import json
+import math
+import zlib
 from collections.abc import Sequence
+from typing import Any
 
+import matplotlib.figure
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
+from seqsym.baselines.registry import BUILT_IN
+from seqsym.bench.log import CURVE, read_log
 from seqsym.bench.result import Result
-from seqsym.bench.train import LOG
 from seqsym.report.tables import Row, Table
 from seqsym.scores.probes import CLASS_PROBE, factor_columns
-from seqsym.scores.score import Column, dig
+from seqsym.scores.score import Column, Panel, Scores, dig
 
 DPI = 200
 FONT = 8
 GREYS = {"black": ("0.1", "--"), "copy-last": ("0.45", "-."), "mean-frame": ("0.65", "--")}
+MARKERS = "osD^vP"
 
 
-def horizons(table: Table) -> Figure | None:
+class Figure(matplotlib.figure.Figure):
+    """One that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        return saved(self, "png", dpi=DPI // 2)
+
+
+def horizons(table: Table, among: Sequence[Panel] | None = None) -> Figure | None:
+    """A plot for each panel in which some method has errors at more than one horizon."""
     panels = [
         panel
-        for panel in table.panels
-        if panel.topic == "horizons"
-        and any(
-            c.shown and c.key in row.values
-            for c in panel.columns
+        for panel in among or table.panels
+        if panel.topic == "horizons" and any(column.shown for column in panel.columns)
+        if any(
+            row.kind != "baseline" and np.isfinite(_numbers(row, panel.columns)[0]).sum() > 1
             for row in table.rows
-            if row.kind != "baseline"
         )
     ]
     if not panels:
         return None
     figure, plots = _figure(table.title, len(panels))
     for axes, panel in zip(plots, panels, strict=True):
-        tops = []
+        tops, bottoms = [], []
         for row in table.rows:
             means, spreads = _numbers(row, panel.columns)
             if np.isnan(means).all():
                 continue
-            steps = np.arange(1, len(means) + 1)
-            colour, dashes = (
-                GREYS.get(row.name, ("0.5", "--")) if row.kind == "baseline" else _style(table, row)
+            steps, style = np.arange(1, len(means) + 1), _style(table, row)
+            axes.plot(steps, means, ms=3, lw=1.2, label=_name(row), **style)
+            axes.fill_between(
+                steps, means - spreads, means + spreads, fc=style["color"], alpha=0.18
             )
-            marker = "o" if row.results else None
-            axes.plot(
-                steps, means, dashes, c=colour, marker=marker, ms=2.5, lw=1.2, label=_name(row)
-            )
-            axes.fill_between(steps, means - spreads, means + spreads, fc=colour, alpha=0.18)
             tops.append(np.nanmax(means))
+            bottoms.append(np.nanmin(means))
         split, score, _ = panel.columns[0].path
+        # One rollout that blows up should not flatten all the others.
+        bottom, top = min(bottoms), min(max(tops), 4 * float(np.median(tops)))
+        if 0 < 20 * bottom < top:  # nor should the baselines press the best onto the axis
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_formatter("")
+        axes.set_ylim(bottom / 1.3 if axes.get_yscale() == "log" else 0, 1.1 * top or 1)
         _label(axes, "steps ahead", f"{str(score).replace('_', ' ')} on {split}")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        # One rollout that blows up should not flatten all the others.
-        axes.set_ylim(0, 1.05 * min(max(tops), 4 * float(np.median(tops))) or 1)
     return _with_legend(figure, plots)
 
 
@@ -81,7 +93,10 @@ def probes(table: Table) -> Figure | None:
         places = np.arange(len(columns))
         for number, row in enumerate(rows):
             means, spreads = _numbers(row, columns)
-            at, colour = places + (number - (len(rows) - 1) / 2) * width, _style(table, row)[0]
+            at, colour = (
+                places + (number - (len(rows) - 1) / 2) * width,
+                _style(table, row)["color"],
+            )
             errors = spreads if len(row.results) > 1 else None
             bars = axes.bar(at, means, width, yerr=errors, color=colour, label=_name(row))
             axes.bar_label(bars, fmt="%.3f", fontsize=FONT - 2, padding=2, rotation=90)
@@ -92,19 +107,37 @@ def probes(table: Table) -> Figure | None:
     return _with_legend(figure, plots)
 
 
+def training(table: Table) -> Figure | None:
+    return _logged(
+        table, {"loss": "training loss"} | {key: f"{word} on val" for key, word in CURVE.items()}
+    )
+
+
 def orthogonality(table: Table) -> Figure | None:
-    figure, (axes,) = _figure(table.title, 1)
-    for row in table.runs:
-        for path in (run.folder / LOG for run in row.results):
-            entries = map(json.loads, path.read_bytes().splitlines()) if path.exists() else ()
-            points = [(e["step"], e["orthogonality"]) for e in entries if e.get("orthogonality")]
-            if points:
-                colour, marker = _style(table, row)[0], "." if len(points) < 9 else None
-                axes.plot(*np.transpose(points), lw=1, c=colour, marker=marker, label=_name(row))
-    if axes.dataLim.ymax > 30 * axes.dataLim.ymin:
-        axes.set_yscale("log")
-    _label(axes, "training step", "mean ‖I − M·Mᵀ‖²")
-    return _with_legend(figure, [axes]) if axes.lines else None
+    return _logged(table, {"orthogonality": "orthogonality error, ‖I − M·Mᵀ‖²"})
+
+
+def _logged(table: Table, labels: dict[str, str]) -> Figure | None:
+    """A plot for each of these keys that the runs' logs have, with a line for each seed."""
+    logs = [
+        (row, read_log(run.folder))
+        for row in table.runs
+        if row.kind == "run"
+        for run in row.results
+    ]
+    keys = [key for key in labels if any(key in entry for _, log in logs for entry in log)]
+    if not keys:
+        return None
+    figure, plots = _figure(table.title, len(keys))
+    for axes, key in zip(plots, keys, strict=True):
+        for row, log in logs:
+            if points := [(entry["step"], entry[key]) for entry in log if key in entry]:
+                style: dict[str, Any] = _style(table, row) | {"markevery": max(1, len(points) // 6)}
+                axes.plot(*np.transpose(points), lw=1, ms=3, label=_name(row), **style)
+        if 0 < 30 * axes.dataLim.ymin < axes.dataLim.ymax:
+            axes.set_yscale("log")
+        _label(axes, "training step", labels[key])
+    return _with_legend(figure, plots)
 
 
 def distance_map(result: Result) -> Figure | None:
@@ -115,10 +148,10 @@ def distance_map(result: Result) -> Figure | None:
     return figure
 
 
-def block_maps(result: Result) -> Figure | None:
+def block_maps(result: Result | Scores, title: str) -> Figure | None:
     if "after" not in result.maps:
         return None
-    figure, plots = _figure(result.title, 2)
+    figure, plots = _figure(title, 2)
     maps = {f"{when} the change of basis": result.maps[when] for when in ("before", "after")}
     _heat(figure, plots, maps, "mean |M − I|")
     blocks = dig(result.metrics, ("blocks", "found"))
@@ -132,7 +165,7 @@ def block_maps(result: Result) -> Figure | None:
 
 
 def _figure(title: str, count: int, widths: list[float] | None = None) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(1.4 + 3.2 * count, 3.2), layout="constrained")
+    figure = Figure(figsize=(0.5 + 3.2 * count, 3), layout="constrained")
     figure.suptitle(plain(title), fontsize=FONT + 1)
     return figure, list(figure.subplots(1, count, squeeze=False, width_ratios=widths)[0])
 
@@ -153,10 +186,15 @@ def _with_legend(figure: Figure, plots: Sequence[Axes]) -> Figure:
     for axes in plots:
         handles, names = axes.get_legend_handles_labels()
         entries.update(zip(names, handles, strict=True))
+    width, height = figure.get_size_inches()
+    columns = max(1, int(width / (0.55 + 0.062 * max(map(len, entries)))))
+    figure.set_size_inches(width, height + 0.17 * math.ceil(len(entries) / columns))
+    handles = list(entries.values())
     figure.legend(
-        list(entries.values()),
+        handles,
         list(entries),
-        loc="outside right center",
+        loc="outside lower center",
+        ncols=columns,
         fontsize=FONT,
         frameon=False,
     )
@@ -181,15 +219,26 @@ def _numbers(row: Row, columns: Sequence[Column]) -> tuple[np.ndarray, np.ndarra
     return np.array([mean for mean, _ in values]), np.array([std or 0 for _, std in values])
 
 
-def _style(table: Table, row: Row) -> tuple[tuple[float, ...], str]:
-    """A published row has its method's colour, dotted."""
-    names = list(
-        dict.fromkeys(
-            r.name.removesuffix(" (published)") for r in table.rows if r.kind != "baseline"
-        )
+def _style(table: Table, row: Row) -> dict[str, Any]:
+    """A method has one colour in every table. Rows that share a colour have other markers."""
+    if row.kind == "baseline":
+        colour, dashes = GREYS.get(row.name, ("0.5", "--"))
+        return {"color": colour, "linestyle": dashes}
+    if not row.results:
+        return {"color": _colour(row), "linestyle": ":", "marker": "x"}
+    alike = [other for other in table.runs if _colour(other) == _colour(row)]
+    place = next(n for n, other in enumerate(alike) if other is row)
+    dashes = ("-", "--", "-.")[place // len(MARKERS) % 3]
+    return {"color": _colour(row), "linestyle": dashes, "marker": MARKERS[place % len(MARKERS)]}
+
+
+def _colour(row: Row) -> tuple[float, ...]:
+    method = row.results[0].method if row.results else row.name.removesuffix(" (published)")
+    if method in BUILT_IN:
+        return colormaps["tab10"](list(BUILT_IN).index(method) % 10)
+    return colormaps["tab20b"](
+        zlib.crc32(method.encode()) % 5 * 4 + zlib.crc32(method.encode()) // 5 % 2
     )
-    number = names.index(row.name.removesuffix(" (published)"))
-    return colormaps["tab10"](number % 10), "-" if row.results else ":"
 
 
 def plain(words: str) -> str:
@@ -197,7 +246,16 @@ def plain(words: str) -> str:
     return words.replace("$", r"\$")
 
 
-def png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=DPI, metadata={"Software": None})
+def saved(figure: matplotlib.figure.Figure, form: str, dpi: int = DPI) -> bytes:
+    """As png, pdf or svg, with no date, so that the same figure has the same bytes."""
+    blank = {
+        "png": ["Software"],
+        "pdf": ["Creator", "Producer", "CreationDate"],
+        "svg": ["Creator", "Date"],
+    }
+    # Type 42, since many publishers refuse the Type 3 fonts of matplotlib's default.
+    with matplotlib.rc_context({"pdf.fonttype": 42, "svg.hashsalt": "seqsym"}):
+        figure.savefig(
+            buffer := io.BytesIO(), format=form, dpi=dpi, metadata=dict.fromkeys(blank[form])
+        )
     return buffer.getvalue()

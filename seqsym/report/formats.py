@@ -10,9 +10,10 @@ from typing import Any
 from seqsym.bench.result import Result
 from seqsym.bench.run import FIGURES
 from seqsym.markup import latex_text, markdown_text
-from seqsym.report.sheets import TOPICS, Sheet, sheets
+from seqsym.report.sheets import TOPICS, Sheet, legend, sheets
 from seqsym.report.tables import Table, grouped, run_rows, tables
 from seqsym.scores.score import Column
+from seqsym.scores.suite import GLOSSARY, panels
 
 
 def _sections(sheet: Sheet, safe: Callable[[str], str], best: str) -> list[list[list[str]]]:
@@ -34,8 +35,8 @@ def text(sheet: Sheet) -> str:
 
     rule = "-" * len(aligned(lines[0]))
     body = f"\n{rule}\n".join("\n".join(map(aligned, section)) for section in sections)
-    legend = ["* marks the best."] if any(cell.best for row in sheet.rows for cell in row) else []
-    return "\n".join([sheet.title, "", body, "", *sheet.notes, *legend]).rstrip()
+    stars = ["* marks the best."] if any(cell.best for row in sheet.rows for cell in row) else []
+    return "\n".join([sheet.title, "", body, "", *sheet.notes, *stars]).rstrip()
 
 
 def markdown(sheet: Sheet) -> str:
@@ -78,12 +79,14 @@ def _flat_rows(tables: Sequence[Table]) -> list[dict[str, Any]]:
             "tier": table.tier,
             "method": row.name,
             "kind": row.kind,
-            "standard": not table.reasons,
-            "reasons": table.reasons,
+            "standard": row.kind == "leaderboard" or not table.reasons,
+            "reasons": [] if row.kind == "leaderboard" else table.reasons,
             "seeds": row.seeds,
             "diverged": [result.seed for result in row.results if result.status == "diverged"],
             "parameters": row.parameters,
             "training_seconds": row.training_seconds,
+            "training_sequences": row.sequences,
+            "network": row.network,
             "best": sorted(row.best),
             **{
                 name: number
@@ -145,4 +148,20 @@ def best_on_val(results: Iterable[Result]) -> Iterator[str]:
 def summary(results: Sequence[Result]) -> str:
     pictures = (result.folder / FIGURES / "predictions.png" for result in results)
     lines = [*best_on_val(results), *(f"Picture: {path}" for path in pictures if path.exists())]
-    return "\n".join([render(tables(results), topics=("errors", "probes")), "", *lines]).rstrip()
+    return "\n".join(
+        [render(tables(results), topics=("errors", "retrieval", "probes", "own")), "", *lines]
+    ).rstrip()
+
+
+def definitions() -> str:
+    """What every score means, in Markdown, for the manual."""
+    words = "\n".join(
+        f"| {term} | {markdown_text(meaning)} |" for term, meaning in GLOSSARY.items()
+    )
+    parts = [f"| word | meaning |\n|---|---|\n{words}"]
+    for panel in panels([]):
+        if panel.topic != "horizons":
+            title = panel.title or "errors"
+            lines = "\n".join(f"- {markdown_text(line)}" for line in legend(panel))
+            parts.append(f"### {title[0].upper()}{title[1:]}\n\n{lines}")
+    return "\n\n".join(parts)

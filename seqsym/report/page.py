@@ -7,27 +7,30 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import jinja2
-from matplotlib.figure import Figure
 from PIL import Image
 
+from seqsym.bench.config import Config
 from seqsym.bench.result import Result
 from seqsym.bench.run import FIGURES
 from seqsym.report import charts
-from seqsym.report.charts import DPI, png
-from seqsym.report.figures import predictions, read_forecast
-from seqsym.report.sheets import Sheet, block_sheet, sheets
+from seqsym.report.charts import Figure
+from seqsym.report.films import predictions, read_forecast
+from seqsym.report.reproduce import command_parts
+from seqsym.report.sheets import DASH, Cell, Sheet, block_sheet, sheets
 from seqsym.report.tables import Row, Table, tables
+from seqsym.scores.suite import GLOSSARY
 
 CAPTIONS = {
-    "horizons": "Error by horizon. Bands are one standard deviation over seeds.",
+    "horizons": "Error by horizon; lower is better. Bands are one standard deviation over seeds.",
     "side by side": "Every method's predictions of the same sequences, each from its first seed.",
+    "training": "The loss, and the validation curve: errors one step ahead on a small part of val.",
     "probes": "Linear probes of the transition, and of the first frame's latent.",
-    "orthogonality": "Orthogonality of M through training, a line for each seed.",
+    "orthogonality": "How far M is from a rotation through training, with a line for each seed.",
     "predictions": "Predictions from the context frames, under the truth.",
     "swapped": "Transitions swapped between sequences. A rollout should move like the row above.",
     "factors": "Each factor's blocks alone, with all other blocks set to the identity.",
-    "distance": "Where M differs between two objects that move alike.",
-    "blocks": "M before and after one change of basis, with the blocks that were found.",
+    "distance": "Where M differs between partners. Darker is better.",
+    "blocks": "M before and after the change of basis U, with the blocks that were found.",
 }
 
 
@@ -37,9 +40,14 @@ class Picture(NamedTuple):
     caption: str
 
     @classmethod
-    def embedded(cls, content: bytes, caption: str) -> "Picture":
-        width = Image.open(io.BytesIO(content)).width * 120 // DPI
-        return cls(f"data:image/png;base64,{base64.b64encode(content).decode()}", width, caption)
+    def embedded(cls, content: bytes, caption: str, scale: float = 0.6) -> "Picture":
+        image = Image.open(io.BytesIO(content), formats=["PNG", "GIF"])
+        source = f"data:{image.get_format_mimetype()};base64,{base64.b64encode(content).decode()}"
+        return cls(source, round(image.width * scale), caption)
+
+    @classmethod
+    def of(cls, figure: Figure, caption: str) -> "Picture":
+        return cls.embedded(charts.saved(figure, "png"), caption)
 
 
 @dataclass
@@ -48,6 +56,7 @@ class Section:
     sheets: Sequence[Sheet]
     pictures: Sequence[Picture]
     parts: Sequence["Section"] = ()
+    commands: Sequence[tuple[str, list[list[str]]]] = ()
 
 
 def templates(*packages: str) -> jinja2.Environment:
@@ -62,18 +71,52 @@ def templates(*packages: str) -> jinja2.Environment:
 
 
 def report_page(results: Iterable[Result]) -> str:
-    return templates().get_template("report.html").render(boards=list(map(_board, tables(results))))
+    return (
+        templates()
+        .get_template("report.html")
+        .render(boards=list(map(_board, tables(results))), glossary=GLOSSARY)
+    )
 
 
 def _board(table: Table) -> Section:
     figures = {
         "horizons": charts.horizons(table),
         "side by side": _side_by_side(table),
+        "training": charts.training(table),
         "probes": charts.probes(table),
         "orthogonality": charts.orthogonality(table),
     }
     methods = [section for row in table.runs if (section := _method(row)).pictures]
-    return Section(table.title, list(sheets(table)), _pictures(figures), methods)
+    commands = [
+        (row.name, command_parts(row.results, _config(row.results[0]))) for row in table.runs
+    ]
+    return Section(
+        table.title, [*sheets(table), _provenance(table)], _pictures(figures), methods, commands
+    )
+
+
+def _provenance(table: Table) -> Sheet:
+    rows = [
+        [
+            Cell(text or DASH)
+            for text in (
+                row.name,
+                str(run.seed),
+                run.date,
+                run.hardware,
+                run.precision,
+                run.commit and run.commit[:10] + run.commit[40:],
+            )
+        ]
+        for row in table.runs
+        for run in row.results
+    ]
+    header = ["method", "seed", "date", "hardware", "precision", "seqsym's commit"]
+    return Sheet(f"{table.title}: where the runs come from", header, [rows], [])
+
+
+def _config(run: Result) -> Config | None:
+    return Config.read(run.folder) if (run.folder / Config.FILE).exists() else None
 
 
 def _method(row: Row) -> Section:
@@ -83,7 +126,9 @@ def _method(row: Row) -> Section:
         for name in ("predictions", "swapped", "factors")
         if (path := run.folder / FIGURES / f"{name}.png").exists()
     ]
-    maps = _pictures({"distance": charts.distance_map(run), "blocks": charts.block_maps(run)})
+    maps = _pictures(
+        {"distance": charts.distance_map(run), "blocks": charts.block_maps(run, run.title)}
+    )
     blocks = list(filter(None, [block_sheet(run)]))
     return Section(f"{row.name}, seed {run.seed}", blocks, [*stored, *maps])
 
@@ -100,4 +145,4 @@ def _shown(row: Row) -> Result:
 
 
 def _pictures(figures: dict[str, Figure | None]) -> list[Picture]:
-    return [Picture.embedded(png(f), CAPTIONS[name]) for name, f in figures.items() if f]
+    return [Picture.of(f, CAPTIONS[name]) for name, f in figures.items() if f]

@@ -12,7 +12,7 @@ from seqsym.scores.score import Column, Panel, dig
 
 DASH = "–"
 COSTS = ("seeds", "parameters", "training", "sequences", "network")
-TOPICS = ("errors", "horizons", "probes", "structure", "laws")
+TOPICS = ("errors", "horizons", "unseen", "retrieval", "probes", "structure", "laws", "own")
 
 
 class Cell(NamedTuple):
@@ -35,7 +35,7 @@ class Sheet:
 
 def sheets(table: Table, topics: Collection[str] = TOPICS) -> Iterator[Sheet]:
     """One for each panel that has something to show. The first also has the costs and the notes."""
-    first = True
+    first, among = True, any(row.kind == "leaderboard" for row in table.rows)
     for panel in table.panels:
         columns = [column for column in panel.columns if column.shown]
         rows = [row for row in table.rows if any(c.key in row.values for c in columns)]
@@ -53,13 +53,15 @@ def sheets(table: Table, topics: Collection[str] = TOPICS) -> Iterator[Sheet]:
                 ]
                 for row in section
             ]
-            for _, section in groupby(rows, lambda row: row.kind)
+            for _, section in groupby(
+                rows, lambda row: (row.kind == "baseline", row.kind == "published" and not among)
+            )
         ]
         yield Sheet(
             f"{table.title}: {panel.title}" if panel.title else table.title,
             ["method", *(column.title for column in columns), *(COSTS if first else [])],
             sections,
-            [*legend(panel), *(table.notes if first else [])],
+            [*legend(panel), *(table.notes + table.gaps if first else [])],
         )
         first = False
     if "blocks" in topics:
@@ -94,16 +96,13 @@ def count(parameters: int) -> str:
 
 
 def costs(row: Row) -> list[Cell]:
-    first = next(iter(row.results), None)
     diverged = sum(result.status == "diverged" for result in row.results)
     return [
         Cell(f"{len(row.seeds)} ({diverged} diverged)" if diverged else f"{len(row.seeds) or ''}"),
         Cell("" if row.parameters is None else count(row.parameters)),
         Cell("" if row.training_seconds is None else duration(row.training_seconds)),
-        Cell(
-            "" if not first or first.training_sequences is None else f"{first.training_sequences:,}"
-        ),
-        Cell(first.network if first else ""),
+        Cell("" if row.sequences is None else f"{row.sequences:,}"),
+        Cell(row.network),
     ]
 
 
@@ -123,5 +122,8 @@ def block_sheet(result: Result) -> Sheet | None:
                 Cell(", ".join(block["factors"]) or "none"),
             ]
         )
-    note = "How far each block of U·M·U⁻¹ moves when one factor moves alone."
+    note = (
+        "U is one change of basis that splits every transition matrix M into blocks. This is how "
+        "far each block of U·M·U⁻¹ moves when one factor moves alone; ideally, each follows one."
+    )
     return Sheet(f"{result.title}: blocks", ["rows", *factors, "follows"], [rows], [note])

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqsym.generators.sequences import Generator
-from seqsym.scores.diagonalize import MAX_SIZE, block_diagonalize, block_loss, in_basis
+from seqsym.generators.sequences import Factors, Generator
+from seqsym.scores.diagonalize import MAX_SIZE, Basis, block_diagonalize, block_loss, in_basis
 from seqsym.scores.matrices import motion_matrices, split_matrices
 from seqsym.scores.model import ScoredModel
 from seqsym.scores.score import Column, Panel, Scores, Splits, score
@@ -40,22 +40,7 @@ def blocks(model: ScoredModel, splits: Splits) -> Scores | None:
     change, identity = basis.change_of_basis, torch.eye(before.shape[-1])
     after = in_basis(change, before)
 
-    drawn = generator.draw(np.arange(min(PER_FACTOR, len(generator))))
-    still = in_basis(change, motion_matrices(model, generator, drawn.moving({}), all_frames))
-    movement: dict[str, list[float]] = {}
-    for name, steps in drawn.velocity.items():
-        alone = drawn.moving({name: steps})
-        usable = np.flatnonzero(generator.can_render(alone) & (steps != 0))
-        if len(usable):
-            moved = in_basis(
-                change, motion_matrices(model, generator, alone.rows(usable), all_frames)
-            )
-            # A still sequence gives the identity for MSP, but need not for other methods.
-            shift = (moved - still[usable]).square().mean(0)
-            movement[name] = [
-                float((shift[np.ix_(rows, rows)].sum() / len(rows)).sqrt()) for rows in basis.blocks
-            ]
-
+    movement = _movement(model, generator, basis, all_frames) if generator.made_to_order else {}
     found = [
         {
             "rows": rows,
@@ -75,6 +60,30 @@ def blocks(model: ScoredModel, splits: Splits) -> Scores | None:
     return scores
 
 
+def _movement(
+    model: ScoredModel, generator: Generator, basis: Basis, all_frames: bool
+) -> dict[str, list[float]]:
+    """How far each block moves when each factor moves alone."""
+
+    def in_blocks(factors: Factors) -> Tensor:
+        return in_basis(
+            basis.change_of_basis, motion_matrices(model, generator, factors, all_frames)
+        )
+
+    drawn = generator.draw(np.arange(min(PER_FACTOR, len(generator))))
+    still, movement = in_blocks(drawn.moving({})), {}
+    for name, steps in drawn.velocity.items():
+        alone = drawn.moving({name: steps})
+        usable = np.flatnonzero(generator.can_render(alone) & (steps != 0))
+        if len(usable):
+            # A still sequence gives the identity for MSP, but need not for other methods.
+            shift = (in_blocks(alone.rows(usable)) - still[usable]).square().mean(0)
+            movement[name] = [
+                float((shift[np.ix_(rows, rows)].sum() / len(rows)).sqrt()) for rows in basis.blocks
+            ]
+    return movement
+
+
 def _follows(movement: dict[str, list[float]], name: str, block: int) -> bool:
     amount, by_any = movement[name][block], max(amounts[block] for amounts in movement.values())
     return amount > max(OF_FACTOR * max(movement[name]), OF_BLOCK * by_any, 1e-3)
@@ -82,10 +91,10 @@ def _follows(movement: dict[str, list[float]], name: str, block: int) -> bool:
 
 def only_blocks(matrices: Tensor, change: Tensor, chosen: list[list[int]]) -> Tensor:
     """The matrices with all but these blocks set to the identity."""
-    change = change.to(matrices.device, torch.double)
-    split = in_basis(change, matrices.double())
+    change = change.cpu().double()
+    split = in_basis(change, matrices.cpu().double())
     kept = torch.eye(len(change)).to(split).repeat(len(split), 1, 1)
     for rows in chosen:
         block = slice(rows[0], rows[-1] + 1)
         kept[:, block, block] = split[:, block, block]
-    return in_basis(torch.linalg.inv(change), kept).to(matrices.dtype)
+    return in_basis(torch.linalg.inv(change), kept).to(matrices.dtype).to(matrices.device)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,8 +31,8 @@ UNRELATED = Column(
     "unrelated_error",
     "unrelated",
     ("test", "unrelated_error", 0),
-    "A control: the same with the transition of a stranger, which moves in another way. "
-    "Equivariance near this is chance.",
+    "The same with the transition of a stranger, which moves in another way. It is a control, and "
+    "ranks nothing: an equivariance error near it is chance.",
     better=None,
 )
 _ERROR = "An error is the squared difference on a scale of 0 to 1, summed over a frame."
@@ -80,58 +81,103 @@ def errors(model: ScoredModel, splits: Splits) -> Scores:
     for name in ("test", "val", "long"):
         if (sequences := splits(name)) is None:
             continue
-        # Equivariance comes first, while the model has seen nothing of the split.
-        if sequences.split.paired and len(sequences) > 1 and model.can("rollout"):
-            scores.add(name, **equivariance_errors(model, sequences))
-        if model.can("predict"):
-            scores.add(name, prediction_error=prediction_error(model, sequences))
+        each = _errors(model, sequences)
+        scores.add(name, **{kind: _mean(values) for kind, values in each.items()})
+        if name == "test":
+            scores.pairs = {kind: values[:, 0] for kind, values in each.items()}
+            if model.can("rollout") and not sequences.split.paired:
+                scores.skip("equivariance", "the data has no `group` of sequences that move alike")
     return scores
 
 
+UNSEEN = Panel(
+    "unseen",
+    "objects and speeds that training never showed",
+    "Prediction and equivariance error one step ahead, on other kinds of object, and at speeds of "
+    "1 to 1.5 times training's largest.",
+    [
+        Column(
+            f"unseen_{what}_{error.key}", f"{what}: {error.title}", (f"unseen-{what}", error.key, 0)
+        )
+        for what in ("object", "speed")
+        for error in (PREDICTION, EQUIVARIANCE)
+    ],
+)
+
+
+@score(needs=["predict"], panels=lambda _: [UNSEEN])
+def unseen(model: ScoredModel, splits: Splits) -> Scores:
+    scores = Scores()
+    for name in ("unseen-object", "unseen-speed"):
+        if sequences := splits(name):
+            each = _errors(model, sequences, horizon=1)
+            scores.add(
+                name, **{k: _mean(each[k]) for k in (PREDICTION.key, EQUIVARIANCE.key) if k in each}
+            )
+    return scores
+
+
+def _errors(
+    model: ScoredModel, sequences: Sequences, horizon: int | None = None
+) -> dict[str, Tensor]:
+    """Of each kind that the model can have: sequences × horizons, in the order of their indices."""
+    found: dict[str, Tensor] = {}
+    # Equivariance comes first, while the model has seen nothing of the split.
+    if sequences.split.paired and len(sequences) > 1 and model.can("rollout"):
+        found |= _equivariance_errors(model, sequences, horizon)
+    if model.can("predict"):
+        found[PREDICTION.key] = _prediction_errors(model, sequences, horizon)
+    return found
+
+
 def prediction_error(model: ScoredModel, sequences: Sequences) -> list[float]:
-    errors = []
+    return _mean(_prediction_errors(model, sequences, None))
+
+
+def _prediction_errors(model: ScoredModel, sequences: Sequences, horizon: int | None) -> Tensor:
+    chunks, errors = [], []
     for indices in model.chunks(sequences, "prediction"):
         frames = model.frames(sequences, indices)
-        truth = frames[:, model.context :]
-        predicted = model.predict(model.shown(frames), truth.shape[1])
-        errors.append(frame_error(predicted, truth))
-    return _mean(errors)
+        truth = model.future(frames, horizon)
+        chunks.append(indices)
+        errors.append(frame_error(model.predict(model.shown(frames), truth.shape[1]), truth))
+    return _in_order(chunks, errors)
 
 
-def equivariance_errors(model: ScoredModel, pairs: Sequences) -> dict[str, list[float]]:
+def _equivariance_errors(
+    model: ScoredModel, pairs: Sequences, horizon: int | None
+) -> dict[str, Tensor]:
     """The errors of rollouts by the partner's transition, and by a stranger's.
 
     A model could do better than the transition it is given by remembering a sequence's own
     context. So the first of each pair is rolled out before the model has seen that context, and
     the second counts only if seeing it has made no difference to the first.
     """
-    firsts, seconds = (range(place, len(pairs) // 2 * 2, 2) for place in (0, 1))
-    chunks, errors = [], []
-    for chunk in model.chunks(pairs, "equivariance, first half", firsts):
-        chunks.append(chunk)
-        errors.append(_rolled_out(model, pairs, chunk))
-    others = [
-        _rolled_out(model, pairs, chunk)
-        for chunk in model.chunks(pairs, "equivariance, second half", seconds)
-    ]
-    again = _rolled_out(model, pairs, chunks[0])
-    if torch.allclose(again, errors[0], rtol=1e-3, atol=1e-5, equal_nan=True):
-        errors += others
-    else:
+    chunks, errors, firsts = list[Integers](), list[Tensor](), 0
+    for place, half in enumerate(("first", "second")):
+        firsts = len(chunks)
+        for chunk in model.chunks(
+            pairs, f"equivariance, {half} half", range(place, len(pairs) // 2 * 2, 2)
+        ):
+            chunks.append(chunk)
+            errors.append(_rolled_out(model, pairs, chunk, horizon))
+    again = _rolled_out(model, pairs, chunks[0], horizon)
+    if not torch.allclose(again, errors[0], rtol=1e-3, atol=1e-5, equal_nan=True):
+        chunks, errors, model.remembers = chunks[:firsts], errors[:firsts], True
         notice(
             f"The same rollout gave two answers, so equivariance on {pairs.split.name} is scored "
             "only on the half of the sequences whose own context the model had not seen."
         )
-    found = {"equivariance_error": _mean([error[:, 0] for error in errors])}
-    if len(firsts) > 1:
-        found["unrelated_error"] = _mean([error[:, 1] for error in errors])
-    return found
+    partners, strangers = _in_order(chunks, errors).unbind(1)
+    return {EQUIVARIANCE.key: partners} | ({UNRELATED.key: strangers} if len(pairs) > 3 else {})
 
 
-def _rolled_out(model: ScoredModel, pairs: Sequences, indices: Integers) -> Tensor:
+def _rolled_out(
+    model: ScoredModel, pairs: Sequences, indices: Integers, horizon: int | None
+) -> Tensor:
     """B × 2 × horizons: the errors with each partner's transition, and with another's."""
     frames, partners = model.frames(pairs, indices), model.frames(pairs, indices ^ 1)
-    truth, moves = frames[:, model.context :], model.transition(model.shown(partners))
+    truth, moves = model.future(frames, horizon), model.transition(model.shown(partners))
     errors = [
         frame_error(model.rollout(model.last_shown(frames), given, truth.shape[1]), truth)
         for given in (moves, moves.roll(1, dims=0))
@@ -139,5 +185,9 @@ def _rolled_out(model: ScoredModel, pairs: Sequences, indices: Integers) -> Tens
     return torch.stack(errors, dim=1)
 
 
-def _mean(errors: list[Tensor]) -> list[float]:
-    return torch.cat(errors).double().mean(0).tolist()
+def _in_order(chunks: list[Integers], errors: list[Tensor]) -> Tensor:
+    return torch.cat(errors).cpu()[np.concatenate(chunks).argsort()]
+
+
+def _mean(errors: Tensor) -> list[float]:
+    return errors.double().mean(0).tolist()

@@ -7,6 +7,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from seqsym.baselines.method import in_float64
 from seqsym.generators.sequences import Factors, Generator, Sequences, as_floats
 from seqsym.scores.model import ScoredModel
 from seqsym.scores.score import Column, Panel, Scores, Splits, score
@@ -54,7 +55,7 @@ def structure(model: ScoredModel, splits: Splits) -> Scores | None:
         return None
     scores = Scores()
     scores.add("test", orthogonality=orthogonality(matrices))
-    if len(matrices) >= 4:
+    if len(matrices) >= 4 and test.split.paired:
         squares, relative = transition_distance(matrices[:-1:2], matrices[1::2])
         scores.add("test", transition_distance=relative)
         scores.add_maps(transition_distance=squares)
@@ -101,7 +102,7 @@ def motion_matrices(
 
 def orthogonality(matrices: Tensor) -> float:
     """The mean of ‖I − M·Mᵀ‖²."""
-    matrices = matrices.double()
+    matrices = in_float64(matrices)
     identity = torch.eye(matrices.shape[-1], device=matrices.device)
     return float((identity - matrices @ matrices.mT).square().sum((1, 2)).mean())
 

@@ -10,20 +10,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
+from seqsym.generators.recipe import UnnamedRecipe
 from seqsym.generators.sequences import Sequences, as_floats
 from seqsym.scores.model import ScoredModel
+from seqsym.scores.ridge import ridge
 from seqsym.scores.score import Column, Metrics, Panel, Scores, Splits, dig, score
 
 Array = NDArray[Any]
 
-RIDGES = (0.1, 1.0, 10.0, 100.0, 1000.0, 10_000.0)
-HELD_OUT = 0.2
 CLASS_ITERATIONS = 200
 FEWEST = 10
 """Sequences that a probe can be fitted to."""
@@ -39,6 +39,7 @@ CLASS_PROBE = Column(
     "over the number of classes.",
     None,
     3,
+    most=1,
 )
 
 
@@ -72,9 +73,17 @@ def probes(model: ScoredModel, splits: Splits) -> Scores | None:
         return None
     scores, train = Scores(), read(model, fitted_on)
     tests = {name: read(model, split) for name in ("probe-test", "val") if (split := splits(name))}
-    for name, found in transition_probe(train, tests, fitted_on.periods).items():
-        scores.add(name, transition_probe=found)
-    if "probe-test" in tests:
+    if isinstance(fitted_on.recipe, UnnamedRecipe):
+        scores.skip("transition probe", "it needs the dataset's family, to be named with --dataset")
+    elif not _moving(train):
+        scores.skip("transition probe", "the data has no `velocity` that varies")
+    else:
+        periods = fitted_on.recipe.PERIODS
+        for name, found in transition_probe(train, tests, periods, model.device).items():
+            scores.add(name, transition_probe=found)
+    if model.can("features") and len(np.unique(train.label)) < 2:
+        scores.skip("class probe", "the data has no `label` with two classes or more")
+    elif "probe-test" in tests:
         scores.add("probe-test", class_probe=class_probe(train, tests["probe-test"]))
     return scores
 
@@ -120,34 +129,29 @@ def _joined(parts: list[Tensor]) -> Array | None:
     return numbers.reshape(len(joined), -1).float().numpy() if joined.isfinite().all() else None
 
 
+def _moving(readings: Readings) -> list[str]:
+    return [name for name, values in readings.velocity.items() if values.min() < values.max()]
+
+
 def transition_probe(
-    train: Readings, tests: dict[str, Readings], periods: Mapping[str, float]
+    train: Readings, tests: dict[str, Readings], periods: Mapping[str, float], device: torch.device
 ) -> dict[str, dict[str, Any]]:
     """1 − R² of a ridge regression to each velocity that varies, on each of `tests`."""
-    moving = [name for name, values in train.velocity.items() if values.min() < values.max()]
+    moving = _moving(train)
     if train.motion is None or not moving or len(train.label) < FEWEST:
         return {}
-    scaler = StandardScaler().fit(train.motion)
-    features, truth = scaler.transform(train.motion.astype(float)), _targets(train, moving, periods)
     owners = np.array([name for name in moving for _ in range(2 if name in periods else 1)])
-
-    # One fit tries every strength, each on its own copy of the targets.
-    cut = round(len(features) * (1 - HELD_OUT))
-    trial = Ridge(np.repeat(RIDGES, len(owners)), solver="cholesky")
-    copies = np.tile(truth, len(RIDGES))
-    misses = trial.fit(features[:cut], copies[:cut]).predict(features[cut:]) - copies[cut:]
-    best = np.square(misses).mean(0).reshape(len(RIDGES), -1).argmin(0)
-    ridge = Ridge(np.array(RIDGES)[best], solver="cholesky").fit(features, truth)
+    weights, offset = ridge(train.motion, _targets(train, moving, periods), device)
 
     found = {}
     for split, test in tests.items():
         if test.motion is None or len(test.label) < 2:
             continue
-        guess = ridge.predict(scaler.transform(test.motion.astype(float)))
+        guess = test.motion @ weights + offset
         missed = 1 - r2_score(_targets(test, moving, periods), guess, multioutput="raw_values")
         factors = {name: float(missed[owners == name].mean()) for name in moving}
         mean = sum(factors.values()) / len(factors)
-        found[split] = {"mean": mean, "factors": factors, "features": features.shape[1]}
+        found[split] = {"mean": mean, "factors": factors, "features": len(weights)}
     return found
 
 

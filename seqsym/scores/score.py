@@ -4,8 +4,9 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
+from pydantic import BaseModel
 from torch import Tensor
 
 from seqsym.generators.sequences import Sequences
@@ -14,7 +15,7 @@ from seqsym.scores.model import ScoredModel
 Metrics = dict[str, dict[str, Any]]
 """By split, then by score. A score that a model cannot have is absent."""
 Splits = Callable[[str], Sequences | None]
-"""Gives a split, or the sequences for "blocks" or "laws"; None where they cannot be had."""
+"""Gives a split, or the sequences for "blocks", "laws" or "retrieval"; or else None."""
 Better = Literal["lower", "higher"] | None
 Keys = tuple[str | int, ...]
 
@@ -39,6 +40,8 @@ class Column:
     decimals: int = 2
     shown: bool = True
     """If not, only CSV and JSON have it."""
+    most: float = math.inf
+    """No true score is larger."""
 
     def read(self, metrics: Metrics) -> float | None:
         return dig(metrics, self.path)
@@ -54,14 +57,38 @@ class Panel:
     columns: Sequence[Column]
 
 
+class OwnScore(BaseModel):
+    """What a result keeps of a user's score, so that its tables need none of the score's code."""
+
+    about: str
+    better: Better
+    sha256: str | None
+
+
 @dataclass
 class Scores:
     metrics: Metrics = field(default_factory=dict)
     maps: dict[str, list[list[float]]] = field(default_factory=dict)
     """a × a pictures of the transitions."""
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Why the data allows no such score, by the score's name in words."""
+    pairs: dict[str, Tensor] = field(default_factory=dict)
+    """The headline errors of each test sequence."""
+    own: dict[str, "OwnScore"] = field(default_factory=dict)
+
+    def skip(self, name: str, reason: str) -> Self:
+        self.skipped[name] = reason
+        return self
+
+    def update(self, other: "Scores") -> None:
+        for split, values in other.metrics.items():
+            self.add(split, **values)
+        self.maps |= other.maps
+        self.skipped |= other.skipped
+        self.pairs |= other.pairs
 
     def add(self, split: str, **scores: Any) -> None:
-        if known := {name: _finite(value) for name, value in scores.items() if value is not None}:
+        if known := {name: finite(value) for name, value in scores.items() if value is not None}:
             self.metrics.setdefault(split, {}).update(known)
 
     def add_maps(self, **maps: Tensor) -> None:
@@ -79,6 +106,10 @@ class Score:
     @property
     def about(self) -> str:
         return " ".join((inspect.getdoc(self.compute) or "").split())
+
+    @property
+    def __name__(self) -> str:
+        return self.compute.__name__
 
     @property
     def definitions(self) -> tuple[object, ...]:
@@ -104,10 +135,10 @@ def score(
     return lambda function: Score(function, needs, better, panels)
 
 
-def _finite(value: Any) -> Any:
+def finite(value: Any) -> Any:
     """With None for each number that is not finite, since JSON has no such numbers."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: finite(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_finite(item) for item in value]
+        return [finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,8 +1,10 @@
 """What people are told of a dataset: the card that is its README.md, and a summary."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from seqsym.files import json_hash
 from seqsym.generators.catalog import standard_sources
 from seqsym.markup import markdown_text
 from seqsym.shards.manifest import Manifest, shard_name
@@ -11,6 +13,7 @@ _CARD = """\
 ---
 configs:
 - config_name: default
+  description: fingerprint {fingerprint}
   data_files:
 {data_files}
 ---
@@ -64,6 +67,10 @@ def dataset_card(manifest: Manifest) -> str:
             f"  - {{split: {name.replace('-', '_')}, path: '{name}-*.tar'}}"
             for name in manifest.splits
         ),
+        # Its cache knows a folder by its name and this header alone.
+        fingerprint=json_hash(
+            [manifest.encoding, *(s.fingerprint for s in manifest.splits.values())]
+        ),
         name=markdown_text(manifest.dataset),
         description=markdown_text(str(manifest.recipe.get("description", ""))),
         seed=manifest.seed,
@@ -82,14 +89,19 @@ def dataset_card(manifest: Manifest) -> str:
             f"- {role.capitalize()}: {credits.get(source.name, 'The maker’s own files.')} "
             f"Content hash `{source.sha256[:16]}`."
             for role, source in manifest.sources.items()
-        ),
+        )
+        or "None: every frame is drawn by a program.",
     )
 
 
 def summary(folder: Path, manifest: Manifest, splits: Iterable[str]) -> Iterator[str]:
     """A few lines for the terminal."""
     sources = " and ".join(info.name for info in manifest.sources.values())
-    yield f"{folder}: {manifest.dataset}, from {sources}"
+    yield (
+        f"{folder}: {manifest.dataset}, from {sources}"
+        if sources
+        else f"{folder}: {manifest.dataset}"
+    )
     for name in splits:
         split = manifest.splits[name]
         megabytes = sum((folder / shard.file).stat().st_size for shard in split.shards) / 1e6
@@ -104,3 +116,15 @@ def summary(folder: Path, manifest: Manifest, splits: Iterable[str]) -> Iterator
             f"  {len(replaced):,} broken model(s) replaced, and {len(lacking):,} rendered without "
             f"a texture or MTL file: see `flaws` in {manifest.FILE}"
         )
+
+
+def parted(card: str) -> tuple[str, str]:
+    """Its YAML header, and the rest."""
+    header = match[0] if (match := re.match(r"---\n.*?\n---\n", card, re.DOTALL)) else ""
+    return header, card[len(header) :]
+
+
+def is_our_header(header: str) -> bool:
+    lines = header.splitlines()[1:-1]
+    ours = ("configs:", "- config_name: default", "  description: f", "  data_files:", "  - {split")
+    return bool(lines) and all(line.startswith(ours) for line in lines)

@@ -8,11 +8,12 @@ from math import prod
 from pathlib import Path
 
 from seqsym.errors import SeqsymError
-from seqsym.files import Busy, check_disk, is_busy, locked, remove_partial_files
+from seqsym.files import Busy, check_disk, is_busy, json_hash, locked, remove_partial_files
 from seqsym.generators.data import Data
 from seqsym.generators.recipe import SPLITS
 from seqsym.generators.sequences import Sequences
 from seqsym.shards.manifest import Contents, Encoding, Layout, Manifest, shard_name
+from seqsym.shards.tars import encode
 
 WORK = ".unfinished"
 """Holds the job, and a receipt for each shard that is done, until the manifest is written."""
@@ -36,6 +37,7 @@ class PlannedShard:
 
 class Job(Contents):
     FILE = f"{WORK}/job.json"
+    CURE = Manifest.CURE
 
     splits: dict[str, Layout]
 
@@ -47,6 +49,12 @@ class Job(Contents):
             if split in (None, name) and (layout := self.splits.get(name))
             for number, first in enumerate(range(0, layout.count, layout.shard_size))
         ]
+
+    def folder_name(self) -> str:
+        """Data from another source than the standard one never takes the standard's name."""
+        if own := [source.sha256 for source in self.sources.values() if not source.published]:
+            return f"{self.dataset}-{json_hash(own)[:8]}"
+        return f"{self.dataset}-sample" if self.sample else self.dataset
 
     def frames(self, shard: PlannedShard) -> int:
         return len(shard.indices) * self.splits[shard.split].length
@@ -65,9 +73,11 @@ def plan(
     encoding: Encoding = "npy",
     shard_size: int | None = None,
 ) -> Job:
-    layouts = {}
+    layouts, unpaired = {}, []
     for name in splits:
         sequences = data.split(name, seed, length, count)
+        if SPLITS[name].paired and not sequences.split.paired:
+            unpaired.append(name)
         size = shard_size or _round_size(sequences, slow=data.recipe.TRAINS_ON_SHARDS)
         if sequences.count > size * MAX_SHARDS:
             raise SeqsymError(
@@ -83,6 +93,7 @@ def plan(
         encoding=encoding,
         frame_shape=sequences.frame_shape,
         renderer=data.renderer(),
+        unpaired=tuple(unpaired),
         splits=layouts,
     )
 
@@ -141,10 +152,16 @@ def _difference(held: Manifest | Job, job: Job) -> str | None:
     return None
 
 
-def check_space(folder: Path, job: Job, shards: Iterable[PlannedShard]) -> None:
-    if job.encoding == "npy":  # what PNG will take is not known beforehand
-        needed = sum(job.most_bytes(p) for p in shards if not (folder / p.file).exists())
-        check_disk(folder, needed, "The shards", "Lower --count, or choose another --out.")
+def check_space(folder: Path, data: Data, job: Job, shards: Iterable[PlannedShard]) -> None:
+    left = [shard for shard in shards if not (folder / shard.file).exists()]
+    needed = sum(map(job.most_bytes, left))
+    if job.encoding == "png" and left:  # as a few of its sequences pack, and a tenth more
+        length, tried = job.splits[left[0].split].length, 1 if data.recipe.TRAINS_ON_SHARDS else 16
+        frames = data.split(left[0].split, job.seed, length).batch(range(tried)).frames.numpy()
+        share = 1.1 * sum(len(encode(sequence, "png")) for sequence in frames) / frames.nbytes
+        overhead = _TAR_OVERHEAD * sum(len(shard.indices) for shard in left)
+        needed = overhead + round(share * (needed - overhead))
+    check_disk(folder, needed, "The shards", "Lower --count, or choose another --out.")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, PositiveInt
 
-from seqsym.generators.catalog import parse_recipe
+from seqsym.generators.catalog import stored_recipe
 from seqsym.generators.recipe import Recipe
 from seqsym.generators.sequences import Flaw
 from seqsym.settings import Record
@@ -37,6 +37,8 @@ class WrittenSplit(Layout):
 class Contents(Record):
     """What is the same for every split in a folder."""
 
+    ADDED = ("unpaired",)
+
     dataset: str
     recipe: dict[str, Any]
     sources: dict[str, SourceInfo]
@@ -46,13 +48,16 @@ class Contents(Record):
     encoding: Encoding
     frame_shape: tuple[int, int, int]
     renderer: dict[str, str] = Field(default_factory=dict)
+    unpaired: tuple[str, ...] = ()
+    """The splits that are usually in pairs, and here are not."""
 
     def parsed_recipe(self) -> Recipe:
-        return parse_recipe(self.recipe, f"the recipe in {self.FILE}")
+        return stored_recipe(self.recipe, f"the recipe in {self.FILE}")
 
 
 class Manifest(Contents):
     FILE = "manifest.json"
+    CURE = "Delete the folder, and run its `seqsym generate` command again."
 
     splits: dict[str, WrittenSplit]
     flaws: list[Flaw] = Field(default_factory=list)

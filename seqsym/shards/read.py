@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
@@ -25,13 +26,16 @@ class StoredSplit(Sequences):
 
     def __init__(self, folder: Path, manifest: Manifest, split: str) -> None:
         self.split = split_named(split)
+        if split in manifest.unpaired:
+            self.split = replace(self.split, paired=False)
         if split not in manifest.splits:
             raise SeqsymError(
                 f"{folder} has no {split} split, only {', '.join(manifest.splits)}. "
                 f"Add it with `seqsym generate --split {split}`."
             )
         self.folder, self.encoding, self.written = folder, manifest.encoding, manifest.splits[split]
-        self.frame_shape, self.periods = manifest.frame_shape, manifest.parsed_recipe().PERIODS
+        self.frame_shape, self.recipe = manifest.frame_shape, manifest.parsed_recipe()
+        self.sources, self.seed = manifest.sources, manifest.seed
         self.count, self.length = self.written.count, self.written.length
         self._firsts = [0, *accumulate(shard.count for shard in self.written.shards)]
         self._places: dict[int, np.ndarray] = {}

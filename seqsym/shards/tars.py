@@ -1,9 +1,11 @@
 """One shard: writing it, and finding and reading its samples."""
 
+import hashlib
 import io
 import json
 import tarfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -29,34 +31,54 @@ class Place(NamedTuple):
     frames_size: int
 
 
+_BLANK = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
+"""A header with no name, size, time or owner."""
+_BLANK_SUM = int(_BLANK[148:154], 8) - sum(_BLANK[124:135])
+
+
 def write_shard(
     path: Path,
     sequences: Sequences,
     indices: range,
     encoding: Encoding,
     advance: Callable[[int], object],
-) -> list[Digest]:
-    digests = []
-    with atomic_write(path) as file:
+) -> tuple[list[Digest], str]:
+    """Gives each sequence's digest, and the file's SHA-256."""
+    digests, file_digest = [], hashlib.sha256()
+
+    def store(content: bytes) -> None:
+        file_digest.update(content)
+        file.write(content)
+
+    # Both of those let go of Python's lock, so a second core does them beside the rendering.
+    with atomic_write(path) as file, ThreadPoolExecutor(1) as storing:
+        stored = storing.submit(store, b"")
         for chunk in sequences.chunks(len(indices)):
-            batch = sequences.batch(indices[chunk.start : chunk.stop])
+            batch, pieces = sequences.batch(indices[chunk.start : chunk.stop]), list[bytes]()
             for frames, labels in zip(batch.frames.numpy(), batch.labels(), strict=True):
-                key = sample_key(sequences.split.name, labels["index"])
-                text = canonical_json(labels)
-                file.write(_member(f"{key}.json", text))
-                file.write(_member(f"{key}.{encoding}", encode(frames, encoding)))
+                key, text = (
+                    sample_key(sequences.split.name, labels["index"]),
+                    canonical_json(labels),
+                )
+                for ending, content in (("json", text), (encoding, encode(frames, encoding))):
+                    header, padding = _member(f"{key}.{ending}", len(content))
+                    pieces += header, content, padding
                 digests.append(digest(frames, text))
+            stored.result()
+            stored = storing.submit(store, b"".join(pieces))
             advance(len(chunk) * sequences.length)
-        file.write(bytes(2 * tarfile.BLOCKSIZE))
-        file.write(bytes(-file.tell() % tarfile.RECORDSIZE))
-    return digests
+        stored.result()
+        store(bytes(2 * tarfile.BLOCKSIZE))
+        store(bytes(-file.tell() % tarfile.RECORDSIZE))
+    return digests, file_digest.hexdigest()
 
 
-def _member(name: str, content: bytes) -> bytes:
-    """The bytes that webdataset's TarWriter would write, with no time or owner, but sooner."""
-    header = tarfile.TarInfo(name)
-    header.size = len(content)
-    return header.tobuf(tarfile.USTAR_FORMAT) + content + bytes(-len(content) % tarfile.BLOCKSIZE)
+def _member(name: str, size: int) -> tuple[bytes, bytes]:
+    """What goes before and after its content: the bytes of webdataset's TarWriter, but sooner."""
+    start, size_field = name.encode().ljust(100, b"\0"), b"%011o" % size
+    checksum = _BLANK_SUM + sum(name.encode()) + sum(size_field)
+    header = (start, _BLANK[100:124], size_field, _BLANK[135:148], b"%06o" % checksum, _BLANK[154:])
+    return b"".join(header), bytes(-size % tarfile.BLOCKSIZE)
 
 
 def damage(folder: Path, shard: Shard) -> str | None:

@@ -5,15 +5,15 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
-from seqsym.console import progress
+from seqsym.console import notice, progress
 from seqsym.errors import SeqsymError
-from seqsym.files import LOCK, file_hash, write_file
+from seqsym.files import LOCK, write_file
 from seqsym.generators.data import Data
 from seqsym.generators.fingerprint import Digest, Fingerprint
 from seqsym.generators.preview import save_preview
 from seqsym.generators.recipe import SPLITS
 from seqsym.generators.sequences import Flaw, Generator
-from seqsym.shards.card import dataset_card
+from seqsym.shards.card import dataset_card, is_our_header, parted
 from seqsym.shards.job import (
     EVERYTHING,
     WORK,
@@ -31,6 +31,7 @@ from seqsym.workers import Died, Pool, cores
 
 BYTES_PER_WORKER = 500_000_000
 """A worker takes seconds to start, so by default each must have this much to write."""
+WORKERS_PER_CORE = 2
 
 
 class Receipt(Shard, ser_json_bytes="hex", val_json_bytes="hex"):
@@ -86,11 +87,11 @@ class ShardWriter:
             length = self.job.splits[shard.split].length
             self._generators = {shard.split: self.data.split(shard.split, self.job.seed, length)}
         sequences, path = self._generators[shard.split], self.folder / shard.file
-        digests = write_shard(path, sequences, shard.indices, self.job.encoding, advance)
+        digests, sha256 = write_shard(path, sequences, shard.indices, self.job.encoding, advance)
         return Receipt(
             file=shard.file,
             count=len(digests),
-            sha256=file_hash(path),
+            sha256=sha256,
             digests=digests,
             flaws=sequences.take_flaws(),
         )
@@ -109,7 +110,7 @@ def write_dataset(
     with FolderLock(folder, share) as lock:
         with lock.joining():
             check_free(folder, job)
-            check_space(folder, job, shards)
+            check_space(folder, data, job, shards)
             job.write(folder)
         _write_shards(data, job, folder, shards, workers)
         with lock.leaving() as alone:
@@ -126,6 +127,9 @@ def _write_shards(
     if workers is None:
         worthwhile = sum(map(job.most_bytes, shards)) // BYTES_PER_WORKER
         workers = cores() if data.recipe.TRAINS_ON_SHARDS else min(cores(), worthwhile)
+    elif workers > (most := WORKERS_PER_CORE * cores()):
+        notice(f"{most} workers are the most that {cores()} core(s) can use, so only those start.")
+        workers = most
     writer, left, pool = ShardWriter(data, job, folder), deque(shards), Pool()
     frames = sum(job.frames(shard) for shard in shards if not (folder / shard.file).exists())
 
@@ -151,10 +155,13 @@ def _write_shards(
 
 def _finish(writer: ShardWriter) -> Manifest:
     folder, before, manifest = writer.folder, writer.before, _manifest(writer)
-    # People add to a dataset's card, so one that has been edited stays.
-    card = folder / "README.md"
-    if not card.exists() or (before and card.read_bytes() == dataset_card(before).encode()):
-        write_file(card, dataset_card(manifest))
+    # People add to a dataset's card, so of one that has been edited only our header is renewed.
+    card, text = folder / "README.md", dataset_card(manifest)
+    if card.exists():
+        head, body = parted(card.read_text(encoding="utf-8-sig", errors="replace"))
+        if not (before and body == parted(dataset_card(before))[1]):
+            text = (parted(text)[0] if is_our_header(head) else head) + body
+    write_file(card, text)
     save_preview(StoredSplit(folder, manifest, manifest.shown_split()), folder / "preview.png")
     manifest.write(folder)
     shutil.rmtree(folder / WORK)
@@ -177,4 +184,7 @@ def _manifest(writer: ShardWriter) -> Manifest:
             shards=shards,
         )
     ordered = {name: splits[name] for name in SPLITS if name in splits}
-    return Manifest(**{**dict(job), "splits": ordered}, flaws=sorted(flaws, key=str))
+    unpaired = tuple(name for name in ordered if name in job.unpaired + (before or job).unpaired)
+    return Manifest(
+        **{**dict(job), "splits": ordered, "unpaired": unpaired}, flaws=sorted(flaws, key=str)
+    )

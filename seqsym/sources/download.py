@@ -1,28 +1,23 @@
 """The cache, and checked downloads into it."""
 
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
 import requests
 from filelock import FileLock
 
 from seqsym.console import notice, progress
 from seqsym.errors import SeqsymError
-from seqsym.files import LOCK, PARTIAL
+from seqsym.files import LOCK, PARTIAL, cache_dir
 from seqsym.sources.source import SAMPLE, StandardSource, Unavailable
 
 CONNECT_SECONDS = 4.0
 STALL_SECONDS = 20.0
 ATTEMPTS = 2
-
-
-def cache_dir() -> Path:
-    chosen = os.environ.get("SEQSYM_CACHE")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("seqsym")
 
 
 def offline() -> bool:
@@ -139,14 +134,18 @@ def _download(remote: Remote) -> None:
 def _save(url: str, path: Path, remote: Remote) -> None:
     try:
         response = requests.get(url, stream=True, timeout=(CONNECT_SECONDS, STALL_SECONDS))
-    except requests.ReadTimeout:
+    except requests.Timeout:
         raise _Interrupted("did not answer") from None
     except requests.RequestException:
         raise _Failed("cannot be reached") from None
     with response, path.open("wb") as file:
         if not response.ok:
-            kind = _Interrupted if response.status_code >= 500 else _Failed
-            raise kind(f"answered {response.status_code}")
+            status, wait = response.status_code, response.headers.get("Retry-After", "")
+            if status == 429:
+                time.sleep(min(int(wait) if wait.isdecimal() else 1, STALL_SECONDS))
+            raise (_Interrupted if status in (408, 429) or status >= 500 else _Failed)(
+                f"answered {status}"
+            )
         length = response.headers.get("Content-Length", "")
         with progress(remote.file, int(length) if length.isdecimal() else None) as bar:
             try:

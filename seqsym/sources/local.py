@@ -15,8 +15,7 @@ from typing import Any
 import torch
 
 from seqsym.errors import SeqsymError
-from seqsym.files import json_hash, write_file
-from seqsym.sources.download import cache_dir
+from seqsym.files import cache_dir, json_hash, write_file
 from seqsym.sources.source import SAMPLE
 
 SEARCH_DEPTH = 4
@@ -25,14 +24,31 @@ REMEMBER_BYTES = 16 << 20
 
 _IMPOSTORS = {
     b"version https://git-lfs": "it is a Git LFS pointer, which `git lfs pull` would replace",
-    b"MATLAB": "it is a real MATLAB file, which the published files are not",
     b"<": "it is a web page",
 }
+_OTHER_FORMS = {
+    b"MATLAB": "a real MATLAB file",
+    b"PK\x03\x04": "a zip archive",
+    b"7z\xbc\xaf": "a 7-Zip archive",
+    b"Rar!": "a RAR archive",
+    b"BZh": "packed with bzip2",
+    b"\xfd7zXZ": "packed with xz",
+    b"\x28\xb5\x2f\xfd": "packed with zstd",
+    b"\x1f\x8b": "packed with gzip",
+    b"PAR1": "a Parquet table",
+    b"\x89HDF": "an HDF5 file",
+    b"\x93NUMPY": "a NumPy array",
+    b"\x80": "a Python pickle",
+}
+
+
+class Damaged(ValueError):
+    """A file is not what was published, so that another download may mend it."""
 
 
 def files_under(folder: Path, depth: int = SEARCH_DEPTH) -> Iterator[Path]:
     for entry in sorted(folder.iterdir()):
-        if entry.name.startswith("."):
+        if entry.name.startswith((".", "__MACOSX")):
             continue
         if entry.is_file():
             yield entry
@@ -45,16 +61,30 @@ def impostor(head: bytes) -> str | None:
     return next((what for start, what in _IMPOSTORS.items() if head.startswith(start)), None)
 
 
+def unusable(path: Path, head: bytes, reason: str, damaged: bool, ours: bytes = b"") -> SeqsymError:
+    """The error for a file that its reader cannot take. A file of its form starts with `ours`."""
+    form = next((form for start, form in _OTHER_FORMS.items() if head.startswith(start)), None)
+    form = "a tar archive" if head[257:262] == b"ustar" else form
+    if form and not (ours and head.startswith(ours)):
+        cure = "Unpack it, or give the files as they were published."
+        return SeqsymError(f"Cannot use {path}: it is {form}, which is not read here. {cure}")
+    cure = "Download it again." if damaged or impostor(head) else "Give the files as published."
+    return SeqsymError(f"Cannot use {path}: {impostor(head) or reason}. {cure}")
+
+
 def is_gzipped(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(2) == b"\x1f\x8b"
 
 
 @contextlib.contextmanager
-def unpacked(path: Path) -> Iterator[BufferedIOBase]:
+def unpacked(path: Path, magic: bytes = b"") -> Iterator[BufferedIOBase]:
     """Open a file, gzipped or not. Its reader raises EOFError, or ValueError with the reason."""
+    head, damaged = b"", True
     try:
         with gzip.open(path) if is_gzipped(path) else path.open("rb") as file:
+            head = file.read(512)
+            file.seek(0)
             yield file
             return
     except EOFError:
@@ -62,15 +92,19 @@ def unpacked(path: Path) -> Iterator[BufferedIOBase]:
     except (gzip.BadGzipFile, zlib.error):
         reason = "its gzip data is corrupt"
     except ValueError as error:
-        reason = str(error)
-    raise SeqsymError(f"Cannot use {path}: {reason}. Download it again.")
+        reason, damaged = str(error), isinstance(error, Damaged)
+    raise unusable(path, head, reason, damaged, magic)
+
+
+def stamp(path: Path) -> list[Any]:
+    """The same for as long as a file is untouched."""
+    status = path.stat()
+    return [str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
 def remembered_hash(path: Path, algorithm: str = "sha256", unpack: bool = False) -> str:
     """A file's hash. The cache keeps that of a large one for as long as the file is untouched."""
-    status = path.stat()
-    stamp = [str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-    note = cache_dir() / "hashes" / json_hash([*stamp, algorithm, unpack])
+    note = cache_dir() / "hashes" / json_hash([*stamp(path), algorithm, unpack])
     with contextlib.suppress(OSError):
         return note.read_text(encoding="ascii")
     with unpacked(path) if unpack else path.open("rb") as file:

@@ -1,5 +1,6 @@
 """What the built-in networks share."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,8 +15,12 @@ class Encoder(nn.Module):
         self.features, self.head = nets.features(channels), nets.head(outputs)
 
     def forward(self, frames: Tensor) -> Tensor:
-        vectors = self.head(self.features(frames.reshape(-1, *frames.shape[-3:])))
-        return vectors.unflatten(0, frames.shape[:-3])
+        return encoded(lambda flat: self.head(self.features(flat)), frames)
+
+
+def encoded(encoder: Callable[[Tensor], Tensor], frames: Tensor) -> Tensor:
+    """Of frames with any leading axes, by an encoder that takes N × C × H × W."""
+    return encoder(frames.reshape(-1, *frames.shape[-3:])).unflatten(0, frames.shape[:-3])
 
 
 class MixedPrecision(nn.Sequential):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from seqsym.generators.grid import shapes3d, smallnorb
 from seqsym.generators.grid.cells import Grid, Grids, look_up
 from seqsym.generators.grid.shapes3d import load_shapes
 from seqsym.generators.grid.smallnorb import load_toys
-from seqsym.generators.recipe import Recipe, Split, class_list
+from seqsym.generators.recipe import NoSuchSplit, Recipe, Split, class_list
 from seqsym.generators.sequences import Device, Factors, Generator, Related
 from seqsym.settings import Settings, Values
 from seqsym.sources.source import Integers, SourceInfo
@@ -58,16 +58,16 @@ class ShapesRecipe(GridRecipe):
     AUTHORS_NAME = ("ThreeDimShapesDataset", "3dshapes")
     CAVEAT = "3dshapes tests on the very frames that it trains on."
 
-    family: Literal["3dshapes"]
     shapes: Shapes
+
+    def has(self, split: Split) -> bool:
+        return len(self.shapes.train) < 4 if split.unseen == "object" else not split.unseen
 
 
 class NorbRecipe(GridRecipe):
     FRAME = (96, 96, 1)
     MOVABLE = ("elevation", "azimuth")
     AUTHORS_NAME = ("SmallNORBDataset", "smallnorb")
-
-    family: Literal["smallnorb"]
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,8 @@ class GridData(Data):
                 f"No factor of {self.recipe.name} can move for {length} frames and stay on its "
                 f"grid. Choose a length of {longest} or less."
             )
+        if not classes:
+            raise NoSuchSplit(f"The source has no objects for the {split.name} split.")
         grid.prepare(classes)  # now, and not in each of a DataLoader's workers
         return GridGenerator(grid, classes, self.recipe.moves, split, seed, length, count)
 
@@ -105,6 +107,10 @@ class ShapesData(GridData):
     def classes(self, split: Split) -> list[int]:
         if split.all_classes:
             return super().classes(split)
+        if split.unseen:
+            return [
+                shape for shape in super().classes(split) if shape not in self.recipe.shapes.train
+            ]
         return list(getattr(self.recipe.shapes, split.part))
 
 

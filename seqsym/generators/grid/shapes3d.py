@@ -10,10 +10,16 @@ import h5py
 import numpy as np
 
 from seqsym.errors import SeqsymError
-from seqsym.files import atomic_write
+from seqsym.files import atomic_write, cache_dir
 from seqsym.generators.grid.cells import Cells, Grid, Grids
-from seqsym.sources.download import Remote, cache_dir, downloadable, locate
-from seqsym.sources.local import files_under, impostor, is_gzipped, remembered_hash, unpacked
+from seqsym.sources.download import Remote, downloadable, locate
+from seqsym.sources.local import (
+    Damaged,
+    files_under,
+    is_gzipped,
+    remembered_hash,
+    unpacked,
+)
 from seqsym.sources.source import PARTS, Pixels, SourceInfo
 
 NAME = "3dshapes"
@@ -74,9 +80,7 @@ def _find(path: Path) -> Path:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[h5py.File]:
-    with unpacked(path) as raw:
-        if what := impostor(raw.read(64)):
-            raise ValueError(what)
+    with unpacked(path, b"\x89HDF"):
         if not h5py.is_hdf5(path):
             raise ValueError("it is not an HDF5 file")
         try:
@@ -86,7 +90,7 @@ def _opened(path: Path) -> Iterator[h5py.File]:
         except (OSError, KeyError, RuntimeError) as error:
             if "truncated" in str(error):
                 raise EOFError from None
-            raise ValueError(f"its HDF5 data is corrupt ({error})") from None
+            raise Damaged(f"its HDF5 data is corrupt ({error})") from None
 
 
 def _cells(path: Path) -> Cells:

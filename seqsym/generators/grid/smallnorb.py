@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsym.errors import SeqsymError
-from seqsym.files import json_hash
+from seqsym.files import cache_dir, json_hash
 from seqsym.generators.grid.cells import Cells, Grid, Grids
-from seqsym.sources.download import Remote, cache_dir, downloadable, locate
-from seqsym.sources.local import files_under, impostor, remembered_hash, unpacked
+from seqsym.sources.download import Remote, downloadable, locate
+from seqsym.sources.local import Damaged, files_under, remembered_hash, unpacked
 from seqsym.sources.source import Integers, Part, Pixels, SourceInfo
 
 NAME = "smallnorb"
-MIRRORS = ("https://cs.nyu.edu/~ylclab/data/norb-v1.0-small/",)
+MIRRORS = tuple(f"https://cs.nyu.edu/~{user}/data/norb-v1.0-small/" for user in ("ylclab", "yann"))
 STEMS: dict[Part, str] = {
     "train": "smallnorb-5x46789x9x18x6x2x96x96-training",
     "test": "smallnorb-5x01235x9x18x6x2x96x96-testing",
@@ -33,13 +33,13 @@ PACKED_SHA256: dict[tuple[Part, str], str] = {
     ("test", "cat"): "ecaf6d5bb8c3bc5eab9cf0258f6d2198dd474e016e374836fc097f2e5ff509ff",
     ("test", "info"): "16adf314226327ee006d1a44db8cfef52773c06c829951d5653a9f6f310248a2",
 }
-UNPACKED_MD5: dict[tuple[Part, str], str] = {
-    ("train", "dat"): "8138a0902307b32dfa0025a36dfa45ec",
-    ("train", "cat"): "fd5120d3f770ad57ebe620eb61a0b633",
-    ("train", "info"): "19faee774120001fc7e17980d6960451",
-    ("test", "dat"): "e9920b7f7b2869a8f1a12e945b2c166c",
-    ("test", "cat"): "fd5120d3f770ad57ebe620eb61a0b633",
-    ("test", "info"): "7c5b871cc69dcadec1bf6a18141f5edc",
+UNPACKED_SHA256: dict[tuple[Part, str], str] = {
+    ("train", "dat"): "4813bf104d229583fea8ed57fdc3e9258c927b8dfb43d75412e854a7a9588067",
+    ("train", "cat"): "591ed90c090cb6724593e8de28180bd602095ee8ec82bd1a5ca30b488cd1d06e",
+    ("train", "info"): "6b4075d3800ba0c6fa8c46a02f672572abe7b93f7ed82fb7668354a99ef03306",
+    ("test", "dat"): "2b1de646c57ffdc259b8fb973a6453e90915248a8fdb4d9df948786bdae72b34",
+    ("test", "cat"): "591ed90c090cb6724593e8de28180bd602095ee8ec82bd1a5ca30b488cd1d06e",
+    ("test", "info"): "318f817236b7c97af03cd90e07a9cbb4346e20ef83a1118a61eeb50e3b96db7e",
 }
 VIEWS = {"elevation": 9, "azimuth": 18}
 STEREO_PAIR = (2, 96, 96)
@@ -55,7 +55,7 @@ def load_toys(location: str | Path | None) -> Grids:
     cells = {
         part: _cells(*(files[part, kind] for kind in ("dat", "cat", "info"))) for part in STEMS
     }
-    hashes = {key: remembered_hash(path, "md5", unpack=True) for key, path in files.items()}
+    hashes = {key: _content_hash(path) for key, path in files.items()}
     folder = cache_dir() / NAME / json_hash(list(hashes.values()))[:16]
     parts = {
         part: Grid(
@@ -64,7 +64,7 @@ def load_toys(location: str | Path | None) -> Grids:
         for part in STEMS
     }
     contents = [grid.prepare(grid.cells.values["category"].tolist()) for grid in parts.values()]
-    published = hashes == UNPACKED_MD5
+    published = hashes == UNPACKED_SHA256
     name = NAME if published else f"custom-{NAME}"
     return Grids(SourceInfo(name=name, sha256=json_hash(contents), published=published), parts)
 
@@ -83,7 +83,7 @@ def _find(path: Path) -> dict[tuple[Part, str], Path]:
     files = list(files_under(path if path.is_dir() else path.parent))
     files.sort(key=lambda file: (NAME not in file.name.lower(), file.suffix == ".gz"))
     found, missing = {}, []
-    for part, kind in UNPACKED_MD5:
+    for part, kind in UNPACKED_SHA256:
         pattern = re.compile(rf"{part}.*[-_]{kind}\.mat(\.gz)?$", re.IGNORECASE)
         if copies := [file for file in files if pattern.search(file.name)]:
             found[part, kind] = copies[0]
@@ -121,7 +121,18 @@ def _first_camera(dat: Path) -> Iterator[Pixels]:
 
 
 def _is_published(key: tuple[Part, str], path: Path) -> bool:
-    return remembered_hash(path) == PACKED_SHA256[key]
+    """As it was packed, or with the same content: a mirror may pack it again, or unpack it."""
+    try:
+        return (
+            remembered_hash(path) == PACKED_SHA256[key]
+            or _content_hash(path) == UNPACKED_SHA256[key]
+        )
+    except SeqsymError:
+        return False
+
+
+def _content_hash(path: Path) -> str:
+    return remembered_hash(path, unpack=True)
 
 
 def slabs(path: Path, dtype: str, row_shape: tuple[int, ...]) -> Iterator[NDArray[Any]]:
@@ -133,7 +144,7 @@ def slabs(path: Path, dtype: str, row_shape: tuple[int, ...]) -> Iterator[NDArra
             data = _exactly(file, min(SLAB_ROWS, count - first) * row_bytes)
             yield np.frombuffer(data, dtype).reshape(-1, *row_shape)
         if file.read(1):
-            raise ValueError("it holds more than its header says")
+            raise Damaged("it holds more than its header says")
 
 
 def row_count(path: Path, dtype: str, row_shape: tuple[int, ...]) -> int:
@@ -142,9 +153,6 @@ def row_count(path: Path, dtype: str, row_shape: tuple[int, ...]) -> int:
 
 
 def _row_count(file: BufferedIOBase, dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> int:
-    if what := impostor(file.read(64)):
-        raise ValueError(what)
-    file.seek(0)
     magic, dimensions = struct.unpack("<ii", _exactly(file, 8))
     if magic not in TYPES or not 1 <= dimensions <= 4:
         raise ValueError("it is not one of NORB's binary matrices")

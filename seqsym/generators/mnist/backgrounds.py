@@ -11,12 +11,18 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import torch
 
-from seqsym.console import notice, progress
 from seqsym.errors import SeqsymError
 from seqsym.files import atomic_write, file_hash
 from seqsym.sources.download import Remote, downloadable, fetch
 from seqsym.sources.local import existing, load_tensors, packaged_file
-from seqsym.sources.pictures import MAX_FILES, area, decode, photo_files
+from seqsym.sources.pictures import (
+    MAX_FILES,
+    area,
+    decode,
+    filed_under,
+    pictures_in,
+    split_pictures,
+)
 from seqsym.sources.source import (
     PARTS,
     SAMPLE,
@@ -31,8 +37,6 @@ SIZE = 32
 THUMBNAIL = 128
 ENOUGH = 1000
 """With fewer photos than this, crops make up the number of backgrounds."""
-TEST_EVERY = 5
-PART_FOLDERS: dict[str, Part] = {"train": "train", "val": "test", "test": "test"}
 
 IMAGENETTE_MD5 = "e793b78cc4c9e9a4ccc0c1155377a412"
 IMAGENETTE = Remote(
@@ -74,7 +78,7 @@ def load_backgrounds(location: str | Path | None) -> Backgrounds:
         return _named("custom-photos", shuffled, published=False)
     standard = path.is_file() and IMAGENETTE.is_right(path)
     name = "imagenette" if standard else "custom-photos"
-    return _named(name, _cut(photo_files(path), path), published=standard)
+    return _named(name, _cut(pictures_in(path), path), published=standard)
 
 
 def _named(name: str, images: dict[Part, Pixels], published: bool) -> Backgrounds:
@@ -86,7 +90,9 @@ def _named(name: str, images: dict[Part, Pixels], published: bool) -> Background
 def _sample() -> Backgrounds:
     names = map(PurePosixPath, SAMPLE_PHOTOS)
     files = [(name, packaged_file("skimage", f"data/{name.name}").read_bytes()) for name in names]
-    images = _cut(files, "the sample")
+    images = _cut(
+        [(name, photo) for name, file in files if (photo := decode(file)) is not None], None
+    )
     as_published = content_hash(images["train"], images["test"]) == SAMPLE_HASH
     return _named("sample-photos", images, as_published)
 
@@ -99,7 +105,7 @@ def _cached_imagenette() -> dict[Part, Pixels]:
         np.load(cuts, allow_pickle=False) as saved,
     ):
         return {part: saved[part] for part in PARTS}
-    images = _cut(photo_files(archive), archive)
+    images = _cut(pictures_in(archive), archive)
     with (
         contextlib.suppress(OSError),
         atomic_write(cuts) as file,
@@ -108,37 +114,27 @@ def _cached_imagenette() -> dict[Part, Pixels]:
     return images
 
 
-def _cut(files: Iterable[tuple[PurePosixPath, bytes]], origin: object) -> dict[Part, Pixels]:
+def _cut(photos: Iterable[tuple[PurePosixPath, Pixels]], origin: Path | None) -> dict[Part, Pixels]:
     """The backgrounds of these photos. Only pixels decide their order, never names or listing."""
     centres: dict[bytes, Pixels] = {}
     thumbnails: dict[bytes, Pixels] = {}
     filed: dict[bytes, set[Part | None]] = {}
-    skipped = []
-    with progress("Reading photos", None) as bar:
-        for name, content in files:
-            photo = decode(content)
-            if photo is None:
-                skipped.append(name)
-                continue
-            square = _centre_square(photo)
-            centre = area(square, SIZE)
-            key = _key(centre)
-            centres[key] = centre
-            filed.setdefault(key, set()).add(_filed_under(name))
-            if len(centres) < ENOUGH:
-                thumbnails[key] = area(square, THUMBNAIL)
-            bar.advance(note=f"{len(centres):,}")
+    for name, photo in photos:
+        square = _centre_square(photo)
+        centre = area(square, SIZE)
+        centres[key := _key(centre)] = centre
+        filed.setdefault(key, set()).add(filed_under(name))
+        if len(centres) < ENOUGH:
+            thumbnails[key] = area(square, THUMBNAIL)
     if len(centres) < 2:
         raise SeqsymError(
             f"Backgrounds need two different photos at least, one to train on and one to test on, "
             f"but {origin} has {len(centres)} that can be read."
         )
-    if skipped:
-        notice(f"Skipped {len(skipped)} unreadable file(s) in {origin}, such as {min(skipped)}.")
 
     crops_each = (ENOUGH - 1) // len(centres)
     images = {}
-    for part, keys in _split(filed).items():
+    for part, keys in split_pictures(filed, origin).items():
         cuts = [centres[key] for key in keys]
         cuts += [_crop(thumbnails[key], key, n) for key in keys for n in range(crops_each)]
         images[part] = np.stack(sorted(cuts, key=_key))
@@ -161,21 +157,6 @@ def _crop(thumbnail: Pixels, key: bytes, number: int) -> Pixels:
     side = SIZE + draw[0] % (2 * SIZE)
     top, left = (byte % (THUMBNAIL - side + 1) for byte in draw[1:3])
     return area(thumbnail[top : top + side, left : left + side], SIZE)
-
-
-def _filed_under(name: PurePosixPath) -> Part | None:
-    return next(
-        (PART_FOLDERS[folder] for folder in name.parts[:-1] if folder in PART_FOLDERS), None
-    )
-
-
-def _split(filed: dict[bytes, set[Part | None]]) -> dict[Part, list[bytes]]:
-    """By the photos' own train and val folders if all are in one; else every fifth is for tests."""
-    keys = sorted(filed)
-    test = {key for key in keys if "train" not in filed[key]}
-    if any(None in parts for parts in filed.values()) or len(test) in (0, len(keys)):
-        test = set(keys[::TEST_EVERY])
-    return {"train": [key for key in keys if key not in test], "test": sorted(test)}
 
 
 def photo_tensors(path: Path, most: int) -> dict[Part, Pixels] | None:

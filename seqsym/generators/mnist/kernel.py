@@ -3,48 +3,42 @@
 It gives the same bytes as `render.render`, which is the definition and runs on any device.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from seqsym.generators.fixed_point import BITS, colours, compiled
 from seqsym.generators.mnist.render import (
-    BITS,
     DARK,
     DIGIT,
     GREY_BITS,
     LEVEL_BITS,
     SIZE,
     WEIGHT_BITS,
-    colours,
     warps,
 )
 from seqsym.sources.source import Pixels
 
 
 def render(
-    digits: Tensor, backgrounds: Tensor | None, angle: Tensor, hue: Tensor, x: Tensor, y: Tensor
+    digits: Tensor,
+    backgrounds: Tensor | None,
+    angle: Tensor,
+    hue: Tensor,
+    x: Tensor,
+    y: Tensor,
+    scale: Tensor | None = None,
 ) -> Tensor:
     shape = (*angle.shape, SIZE, SIZE, 3)
     frames = np.zeros(shape, np.uint8)
     if backgrounds is not None:
         frames[:] = backgrounds.numpy()[:, None]
-    _paint(frames, digits.numpy(), warps(angle, x, y).numpy(), colours(hue).numpy())
+    _paint(frames, digits.numpy(), warps(angle, x, y, scale).numpy(), colours(hue).numpy())
     return torch.from_numpy(frames)
 
 
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    try:
-        return numba.njit(cache=True)(function)
-    except RuntimeError:  # there is no folder where the compiled code may be kept
-        return numba.njit(function)
-
-
-@_compiled
+@compiled
 def _paint(
     frames: Pixels, digits: Pixels, warp: NDArray[np.int64], colour: NDArray[np.int32]
 ) -> None:

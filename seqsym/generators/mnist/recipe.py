@@ -5,10 +5,10 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, Field, PositiveInt, model_validator
 
-from seqsym.generators.recipe import STILL, Range, Recipe, class_list, is_off
+from seqsym.generators.recipe import STILL, Range, Recipe, Split, class_list, is_off
 from seqsym.settings import Settings, Values, validate
 
-SWITCHES = ("angle", "hue", "translation", "acceleration")
+SWITCHES = ("angle", "hue", "translation", "acceleration", "scale")
 _AUTHORS_MOTIONS = {
     "max_angle_velocity_ratio": ("angle.velocity", math.pi),
     "max_angle_accl_ratio": ("acceleration.angle", math.pi),
@@ -18,7 +18,12 @@ _AUTHORS_MOTIONS = {
 }
 
 
-class Rotation(Settings):
+ALL_DIGITS = tuple(range(10))
+"""Among a user's pictures, these stand for all classes, however many."""
+Classes = Annotated[tuple[int, ...], class_list("digits", 9)]
+
+
+class Change(Settings):
     start: Range = STILL
     velocity: Range = STILL
 
@@ -49,27 +54,36 @@ class _AuthorsArguments(BaseModel):
 
 
 class MnistRecipe(Recipe):
+    ADDED = ("test_digits", "scale")
     FRAME = (32, 32, 3)
     HAS_SAMPLE = True
     PERIODS: ClassVar = {"angle": 2 * math.pi, "hue": 1.0}
 
-    family: Literal["mnist"]
-    digits: Annotated[tuple[int, ...], class_list("digits", 9)]
-    backgrounds: bool = False
-    angle: Rotation = Rotation()
+    digits: Classes
+    test_digits: Classes | None = None
+    """Those of the test part, if they are others."""
+    backgrounds: bool | Literal["leaves"] = False
+    """Photos, or a drawn one for each sequence."""
+    angle: Change = Change()
     """In radians."""
-    hue: Rotation = Rotation()
+    hue: Change = Change()
     """In turns."""
+    scale: Change = Change()
+    """In doublings of the size."""
     translation: Translation = Translation()
     acceleration: Acceleration = Acceleration()
 
     def standard_sources(self, sample: bool) -> dict[str, str]:
         digits, photos = ("sample-digits", "sample-photos") if sample else ("mnist", "imagenette")
-        return {"digits": digits, "backgrounds": photos} if self.backgrounds else {"digits": digits}
+        return (
+            {"digits": digits, "backgrounds": photos}
+            if self.backgrounds is True
+            else {"digits": digits}
+        )
 
     @property
     def unlike_the_papers(self) -> str:
-        return "backgrounds" if self.backgrounds else ""
+        return "backgrounds" if self.backgrounds is True else ""
 
     @classmethod
     def from_authors(cls, name: str, arguments: Values) -> tuple[str, Values] | None:
@@ -89,7 +103,24 @@ class MnistRecipe(Recipe):
 
     @property
     def suits_centring(self) -> bool:
-        return self.translation.range != STILL and not self.backgrounds
+        return self.translation.range != STILL
+
+    @property
+    def has_background(self) -> bool:
+        return bool(self.backgrounds)
+
+    def quick_notice(self) -> str:
+        if self.backgrounds is not True:
+            return ""
+        return (
+            f"The sample has only five photos, so the quick tier of {self.name} cannot tell "
+            "methods apart. Use --dataset mnist-leaves, which draws a background for each sequence."
+        )
+
+    def has(self, split: Split) -> bool:
+        if split.unseen == "object":
+            return self.digits != ALL_DIGITS
+        return split.unseen != "speed" or any(self.angle.velocity + self.hue.velocity)
 
     @model_validator(mode="before")
     @classmethod

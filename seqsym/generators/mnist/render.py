@@ -9,77 +9,96 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from seqsym.generators.fixed_point import BITS, COLOUR_BITS, ONE, colours, rounded, sin_cos
 from seqsym.sources.pictures import bilinear
 from seqsym.sources.source import Pixels
 
 SIZE = 32
 DIGIT = 24
-BITS = 16
-ONE = 1 << BITS
-"""A full turn of angle or hue, or one pixel, in grid steps."""
+OCTAVES = 3
+"""The scale stops at 2 to the power of ± this."""
 
 _ZOOM = round(2 / 2048**0.5 * ONE)  # the side effect of the authors' perspective matrix
 WEIGHT_BITS = 11  # the most for which 255 · weight · weight fits in an int32
 GREY_BITS = 8
-_COLOUR_BITS = 14
-LEVEL_BITS = GREY_BITS + _COLOUR_BITS  # a coloured pixel counts 2⁻²² of a level
+LEVEL_BITS = GREY_BITS + COLOUR_BITS  # a coloured pixel counts 2⁻²² of a level
 DARK = round(0.3 * 255 * 2**LEVEL_BITS)
 _FAR = 1024 * ONE  # a digit further off is as invisible as one here, and this fits in an int32
 
 
 def shrink(digits: Pixels) -> Tensor:
+    if digits.ndim == 4:
+        return torch.stack([shrink(digits[..., channel]) for channel in range(3)], dim=1)
     return torch.from_numpy(bilinear(digits, DIGIT))
 
 
 def render(
-    digits: Tensor, backgrounds: Tensor | None, angle: Tensor, hue: Tensor, x: Tensor, y: Tensor
+    digits: Tensor,
+    backgrounds: Tensor | None,
+    angle: Tensor,
+    hue: Tensor,
+    x: Tensor,
+    y: Tensor,
+    scale: Tensor | None = None,
 ) -> Tensor:
     """uint8 frames, B × T × 32 × 32 × 3.
 
     Args:
-        digits: uint8, B × 24 × 24, from `shrink`.
+        digits: uint8, B × 24 × 24 or in colour B × 3 × 24 × 24, from `shrink`.
         backgrounds: uint8, B × 32 × 32 × 3.
-        angle, hue, x, y: int64, B × T, in grid steps.
+        angle, hue, x, y, scale: int64, B × T, in grid steps.
     """
-    grey = _sample(digits, *_coordinates(warps(angle, x, y)))
-    colour = colours(hue)[..., None, None]
-    planes = grey[:, :, None] * colour
-    planes += 1 << (LEVEL_BITS - 1)
-    planes >>= LEVEL_BITS
+    places = _coordinates(warps(angle, x, y, scale))
+    if digits.ndim == 4:
+        rgb = [_sample(channel, *places) for channel in digits.unbind(1)]
+        planes = _with_hue_turned(rgb, hue)
+    else:
+        planes = _sample(digits, *places)[:, :, None] * colours(hue)[..., None, None]
+    levels = rounded(planes, LEVEL_BITS)
     if backgrounds is not None:
-        dark = grey[:, :, None] * colour.sum(2, keepdim=True, dtype=torch.int32) < DARK
-        planes += backgrounds.permute(0, 3, 1, 2).contiguous()[:, None] * dark
-        planes.clamp_(max=255)
-    return torch.stack(planes.to(torch.uint8).unbind(2), dim=-1)
+        dark = planes.sum(2, keepdim=True) < DARK
+        levels += backgrounds.permute(0, 3, 1, 2).contiguous()[:, None] * dark
+    return torch.stack(levels.clamp_(max=255).to(torch.uint8).unbind(2), dim=-1)
+
+
+def _with_hue_turned(rgb: list[Tensor], turn: Tensor) -> Tensor:
+    """B × T × 3 × 32 × 32: `turn` adds to each pixel's hue, and its saturation and value stay."""
+    red, green, blue = rgb
+    high, low = red.maximum(green).maximum(blue), red.minimum(green).minimum(blue)
+    spread = high - low
+    sixths = torch.where(
+        high == red,
+        green - blue,
+        torch.where(high == green, 2 * spread + blue - red, 4 * spread + red - green),
+    )
+    hue = sixths.long() * ONE // (6 * spread).clamp(min=1) + turn[..., None, None]
+    return (low << COLOUR_BITS)[:, :, None] + spread[:, :, None] * colours(hue).movedim(-1, 2)
 
 
 @cache
-def sine_table(device: torch.device) -> Tensor:
-    """No entry is near a rounding tie, so every maths library gives this same table."""
-    sines = np.sin(np.arange(ONE) * (2 * np.pi / ONE))
-    return torch.from_numpy(np.rint(sines * ONE).astype(np.int64)).to(device)
+def _shrinking_table(device: torch.device) -> Tensor:
+    """2^-s for s from −OCTAVES to OCTAVES. As with the sines, no entry is near a rounding tie."""
+    factors = np.exp2(-np.arange(-OCTAVES * ONE, OCTAVES * ONE + 1) / ONE)
+    return torch.from_numpy(np.rint(factors * ONE).astype(np.int64)).to(device)
 
 
-def _rounded(value: Tensor, bits: int) -> Tensor:
-    """value / 2^bits to the nearest whole number, halves up."""
-    return (value + (1 << (bits - 1))) >> bits
-
-
-def warps(angle: Tensor, x: Tensor, y: Tensor) -> Tensor:
+def warps(angle: Tensor, x: Tensor, y: Tensor, scale: Tensor | None = None) -> Tensor:
     """Where each frame reads the padded digit: int64, B × T × 2 × 3.
 
     For the column and then the row: its value at the top left pixel, and what it gains with each
     pixel across and each pixel down.
     """
-    sines = sine_table(angle.device)
-    sin, cos = sines[angle % ONE], sines[(angle + ONE // 4) % ONE]
-    zoom = ONE + _rounded(sin * _ZOOM, BITS)
-    zoom_cos, zoom_sin = _rounded(zoom * cos, BITS), _rounded(zoom * sin, BITS)
+    sin, cos = sin_cos(angle)
+    zoom = ONE + rounded(sin * _ZOOM, BITS)
+    if scale is not None:  # a larger digit is read in smaller steps
+        step = _shrinking_table(scale.device)[(scale + OCTAVES * ONE).clamp(0, 2 * OCTAVES * ONE)]
+        sin, cos = rounded(sin * step, BITS), rounded(cos * step, BITS)
+    zoom_cos, zoom_sin = rounded(zoom * cos, BITS), rounded(zoom * sin, BITS)
     x, y = x.clamp(-_FAR, _FAR), y.clamp(-_FAR, _FAR)
     half = 1 << (BITS - WEIGHT_BITS - 1)  # so that dropping the low bits rounds
 
     def plane(shift: Tensor, across: Tensor, down: Tensor) -> Tensor:
-        corner = SIZE // 2 * (ONE - across - down) + _rounded(shift, BITS) + half
+        corner = SIZE // 2 * (ONE - across - down) + rounded(shift, BITS) + half
         return torch.stack([corner, across, down], dim=-1)
 
     column = plane(-x * cos - y * sin, zoom_cos, zoom_sin)
@@ -112,15 +131,8 @@ def _sample(digits: Tensor, column: Tensor, row: Tensor) -> Tensor:
     rightward, downward = column & fraction, row & fraction
     top = _blend(corners & 255, corners >> 8 & 255, rightward)
     bottom = _blend(corners >> 16 & 255, corners >> 24 & 255, rightward)
-    return _rounded(_blend(top, bottom, downward), 2 * WEIGHT_BITS - GREY_BITS)
+    return rounded(_blend(top, bottom, downward), 2 * WEIGHT_BITS - GREY_BITS)
 
 
 def _blend(first: Tensor, second: Tensor, weight: Tensor) -> Tensor:
     return (first << WEIGHT_BITS) + (second - first) * weight
-
-
-def colours(hue: Tensor) -> Tensor:
-    """The RGB of HSV(hue, 1, 1): int32, B × T × 3."""
-    peaks = torch.arange(0, 6 * ONE, 2 * ONE, device=hue.device)  # of R, G, B, in sixths of a turn
-    distance = ((6 * hue[..., None] - peaks + 3 * ONE) % (6 * ONE) - 3 * ONE).abs()
-    return _rounded((2 * ONE - distance).clamp(0, ONE), BITS - _COLOUR_BITS).int()

@@ -1,9 +1,8 @@
 """Sequential ShapeNet: a 3D model that turns by one fixed rotation."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import accumulate, count
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -15,29 +14,27 @@ from torch import Tensor
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
 from seqsym.generators.data import Data, Family, Locations
-from seqsym.generators.draws import Draws
+from seqsym.generators.draws import Draws as Draws
 from seqsym.generators.recipe import Split
 from seqsym.generators.sequences import (
     Batch,
     Device,
     Factors,
     Flaw,
-    Generator,
     Indices,
-    Related,
     index_array,
 )
+from seqsym.generators.sequences import Generator as Generator
+from seqsym.generators.sequences import Related as Related
 from seqsym.generators.shapenet.filming import Blank, renderer
 from seqsym.generators.shapenet.kubric import at_hand, kubric_python
 from seqsym.generators.shapenet.mesh_layouts import BrokenModel
 from seqsym.generators.shapenet.meshes import SOURCES, TEST_EVERY, Meshes, load_meshes
 from seqsym.generators.shapenet.recipe import ShapenetRecipe
+from seqsym.generators.turning import AXES, TurningGenerator, uniform_rotations, unit
 from seqsym.sources.source import Integers, Pixels, SourceInfo, StandardSource
 
-AXES = "xyz"
-"""In lower case, which to scipy means about the world's axes: Rz·Ry·Rx."""
 STEP = 2 * math.pi / 2**32
-RADIUS = 2**24
 MAX_BROKEN = 50
 """With this many broken models in a row, the fault is not the models'."""
 
@@ -62,9 +59,10 @@ class ShapenetData(Data):
         return ShapenetGenerator(self, split, seed, length, count)
 
 
-class ShapenetGenerator(Generator):
-    """`Factors.object` is a place in the part's models, and `start` an unnormalised quaternion."""
+class ShapenetGenerator(TurningGenerator):
+    """`Factors.object` is a place in the part's models."""
 
+    recipe: ShapenetRecipe
     units = dict.fromkeys(AXES, STEP)
     chunk_bytes = 0  # a single sequence takes seconds
 
@@ -82,6 +80,7 @@ class ShapenetGenerator(Generator):
                 "for testing. Add models, or choose other splits with --split."
             )
         self._labels = np.searchsorted(data.meshes.categories, [m.category for m in self.models])
+        self.one_object = len(self.models) == 1
         self._hopeless: dict[int, str] = {}
         self._flaws: set[Flaw] = set()
         self._told: set[Flaw] = set()
@@ -94,7 +93,9 @@ class ShapenetGenerator(Generator):
             velocity[axis] = shared.between(f"{axis}.velocity", low, max(low, high - 1))
         still = {axis: np.zeros_like(indices) for axis in AXES}
         places = own.between("object", 0, len(self.models) - 1)
-        return Factors(places, self._labels[places], {"quaternion": _ball(own)}, velocity, still)
+        return Factors(
+            places, self._labels[places], {"quaternion": uniform_rotations(own)}, velocity, still
+        )
 
     def render(self, factors: Factors, device: Device = "cpu") -> Tensor:
         return self._render(factors)[0].to(device)
@@ -105,40 +106,19 @@ class ShapenetGenerator(Generator):
         return self.labelled(frames.to(device), index, factors)
 
     def labelled(self, frames: Tensor, index: Integers, factors: Factors) -> Batch:
-        batch = super().labelled(frames, index, replace(factors, start={}))
-        return batch._replace(
-            object=[self.models[place].id for place in factors.object],
-            start={"quaternion": torch.from_numpy(_unit(factors.start["quaternion"]))},
-        )
+        ids = [self.models[place].id for place in factors.object]
+        return super().labelled(frames, index, factors)._replace(object=ids)
 
     def take_flaws(self) -> set[Flaw]:
         flaws, self._flaws = self._flaws, set()
         return flaws
 
-    def related(self, count: int) -> Related:
-        """Rotations compose, and no angle of a product is larger than a drawn one."""
-        first, second, third = (self.draw(np.arange(n, 600 * count, 6)) for n in (0, 2, 4))
-        g, h = first.velocity, second.velocity
-        product = _angles(_step(g) * _step(h))
-        related = Related(
-            g=first,
-            h=first.moving(h),
-            product=first.moving(product),
-            inverse=first.moving(_angles(_step(g).inv())),
-            later=replace(first, start=second.start),
-            stranger=third.moving(g),
-        )
-        fastest = np.abs(list(g.values())).max()
-        usable = (np.abs(list(product.values())) <= fastest).all(axis=0)
-        usable &= (third.object != first.object) | (len(self.models) == 1)
-        return Related(*(factors.rows(np.flatnonzero(usable)[:count]) for factors in related))
-
     def poses(self, factors: Factors) -> NDArray[np.float64]:
         """B × T quaternions (w, x, y, z)."""
         if not len(factors.object):
             return np.empty((0, self.length, 4))
-        start = Rotation.from_quat(np.roll(_unit(factors.start["quaternion"]), -1, axis=1))
-        steps = [_step(factors.velocity)] * (self.length - 1)
+        start = Rotation.from_quat(np.roll(unit(factors.start["quaternion"]), -1, axis=1))
+        steps = [self.step(factors.velocity)] * (self.length - 1)
         turned = accumulate(steps, lambda pose, step: step * pose, initial=start)
         return np.roll(np.stack([pose.as_quat() for pose in turned], axis=1), 1, axis=2)
 
@@ -181,33 +161,6 @@ class ShapenetGenerator(Generator):
             notice(str(flaw))
         self._told |= flaws
         self._flaws |= flaws
-
-
-def _ball(draws: Draws) -> Integers:
-    """Uniform points in a 4D ball, whose directions are uniform rotations. It needs no sine."""
-    points = np.zeros((len(draws.indices), 4), np.int64)
-    for attempt in count():
-        squares = (points**2).sum(axis=1)
-        wanting = (squares > RADIUS**2) | (squares < (RADIUS // 16) ** 2)
-        if not wanting.any():
-            break
-        again = replace(draws, indices=draws.indices[wanting])
-        parts = [again.between(f"quaternion.{part}.{attempt}", -RADIUS, RADIUS) for part in "wxyz"]
-        points[wanting] = np.stack(parts, axis=1)
-    return points
-
-
-def _unit(points: Integers) -> NDArray[np.float64]:
-    """The same on every machine: the sum is exact, and IEEE 754 fixes the root and the quotient."""
-    return points / np.sqrt((points**2).sum(axis=1, keepdims=True))
-
-
-def _step(velocity: Mapping[str, Integers]) -> Rotation:
-    return Rotation.from_euler(AXES, np.stack([velocity[axis] for axis in AXES], axis=1) * STEP)
-
-
-def _angles(step: Rotation) -> dict[str, Integers]:
-    return dict(zip(AXES, np.rint(step.as_euler(AXES).T / STEP).astype(np.int64), strict=True))
 
 
 def _fetch_kubric() -> Path:

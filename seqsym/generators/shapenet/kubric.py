@@ -9,8 +9,8 @@ from filelock import FileLock
 
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
-from seqsym.files import LOCK, json_hash, write_file
-from seqsym.sources.download import cache_dir, offline
+from seqsym.files import LOCK, cache_dir, json_hash, write_file
+from seqsym.sources.download import offline
 
 OWN_PYTHON = "SEQSYM_KUBRIC_PYTHON"
 PYTHON = "3.11"

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
-from seqsym.sources.local import impostor
+from seqsym.sources.local import impostor, unusable
 
 MESHES = (".obj", ".glb", ".gltf")
 MAX_DEPTH = 8
@@ -23,8 +23,9 @@ MAX_MODEL_BYTES = 2 << 30
 USUAL_NAMES = ("model_normalized.obj", "model.obj", "visual_geometry.glb")
 
 _SYNSET = r"(?:^|/)(?P<category>0\d{7})"
-_MODEL_FOLDER = re.compile(rf"{_SYNSET}[/_](?P<id>[^/]+)/")
-"""v1, v2, and Kubric's archives once unpacked."""
+_MODEL_FOLDER = re.compile(rf"{_SYNSET}[/_](?!0\d{{7}}/)(?P<id>[^/]+)/")
+"""v1, v2, and Kubric's archives once unpacked. A category's zip may unpack to a folder in a folder
+of the same name."""
 _KUBRIC_ARCHIVE = re.compile(rf"{_SYNSET}_(?P<id>[^/]+)\.tar\.gz$")
 _GLB_EDITION = re.compile(r"(?:^|/)(?P<category>[^/]+)/(?P<id>u?[0-9a-f-]{16,})\.glb$")
 
@@ -97,8 +98,9 @@ def _in_zip(path: Path) -> Iterator[Model]:
             members = [member for member in archive.infolist() if not is_hidden(member.filename)]
     except zipfile.BadZipFile:
         with path.open("rb") as opened:
-            reason = impostor(opened.read(64)) or "it is cut off, or is no zip file"
-        raise SeqsymError(f"Cannot use {path}: {reason}. Download it again.") from None
+            raise unusable(
+                path, opened.read(512), "it is cut off, or is no zip file", True, b"PK"
+            ) from None
     # A category's zip may hold its models' folders with no folder around them.
     around = f"{path.stem}/" if re.fullmatch(r"0\d{7}", path.stem) else ""
     folders = set()

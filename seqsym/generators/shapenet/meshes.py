@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import count, islice
 from pathlib import Path
 
+from seqsym.console import notice
 from seqsym.errors import SeqsymError
 from seqsym.files import json_hash
 from seqsym.generators.shapenet.mesh_layouts import Model, find_models
@@ -73,7 +74,13 @@ def load_meshes(location: str | Path | None) -> Meshes:
     is_core = len(models) >= CORE_MODELS and 0 <= len(categories) - CORE_CATEGORIES <= 2
     listing = sorted((model.id, model.category, model.size) for model in models)
     name = "shapenet" if is_core else "custom-meshes"
-    return _meshes(SourceInfo(name=name, sha256=json_hash(listing), published=is_core), models)
+    meshes = _meshes(SourceInfo(name=name, sha256=json_hash(listing), published=is_core), models)
+    notice(
+        f"Found {len(models):,} model(s) in {len(categories):,} categories in {path}: by a hash of "
+        f"their ids, {len(meshes.parts['train']):,} to train on and "
+        f"{len(meshes.parts['test']):,} to test on."
+    )
+    return meshes
 
 
 def _meshes(info: SourceInfo, models: Iterable[Model]) -> Meshes:

@@ -4,16 +4,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from seqsym.generators.recipe import STILL, Range, Recipe
+from seqsym.generators.recipe import Recipe
+from seqsym.generators.turning import Angles
 from seqsym.settings import Settings
-
-
-class Angles(Settings):
-    """In radians, about the world's axes."""
-
-    x: Range = STILL
-    y: Range = STILL
-    z: Range = STILL
 
 
 class Render(Settings):
@@ -27,7 +20,6 @@ class ShapenetRecipe(Recipe):
     FRAME = (128, 128, 3)
     TRAINS_ON_SHARDS = True
 
-    family: Literal["shapenet"]
     velocity: Angles
     render: Render = Render()
 

@@ -1,12 +1,12 @@
 """Figures made of frames, and drawing all of a run's figures into its folder."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor
 
 from seqsym.bench.data import RunData
@@ -14,14 +14,14 @@ from seqsym.bench.result import Result
 from seqsym.bench.run import FIGURES
 from seqsym.errors import SeqsymError
 from seqsym.files import atomic_write, write_file
-from seqsym.generators.preview import contact_sheet
+from seqsym.generators.preview import as_levels, contact_sheet
 from seqsym.generators.sequences import Sequences
 from seqsym.report import charts
-from seqsym.report.charts import FONT, plain, png
+from seqsym.report.charts import FONT, Figure, plain
 from seqsym.report.tables import tables
 from seqsym.scores.blocks import only_blocks
 from seqsym.scores.model import ScoredModel, scoring
-from seqsym.scores.score import dig
+from seqsym.scores.score import Scores, dig
 
 SHOWN = 4
 """Sequences in a figure."""
@@ -48,11 +48,17 @@ class Forecast(NamedTuple):
     predicted: Tensor
 
 
-def forecast(model: ScoredModel, sequences: Sequences) -> Forecast:
-    frames = model.frames(sequences, range(min(SHOWN, len(sequences))))
-    frames = frames[:, : model.context + FURTHEST]
-    predicted = model.predict(model.shown(frames), frames.shape[1] - model.context)
-    return Forecast(as_levels(frames), as_levels(predicted))
+def forecast(model: ScoredModel, data: RunData) -> Forecast:
+    def of(sequences: Sequences) -> Forecast:
+        frames = model.frames(sequences, range(min(SHOWN, len(sequences))))
+        frames = frames[:, : model.context + FURTHEST]
+        predicted = model.predict(model.shown(frames), frames.shape[1] - model.context)
+        return Forecast(as_levels(frames), as_levels(predicted))
+
+    if data.fresh and not data.recipe.TRAINS_ON_SHARDS:
+        with suppress(SeqsymError):  # the data, or the method, may not reach that far
+            return of(data.fresh.split("long", length=model.context + FURTHEST))
+    return of(data.split("long") or data.required("test"))
 
 
 def predictions(forecasts: Mapping[str, Forecast], title: str, count: int = SHOWN) -> Figure:
@@ -93,17 +99,21 @@ def swapped(model: ScoredModel, sequences: Sequences, title: str) -> Figure:
     return film_figure(groups, _times(model, steps), AXIS, title)
 
 
-def factors_alone(model: ScoredModel, sequences: Sequences, result: Result) -> Figure | None:
+def factors_alone(
+    model: ScoredModel, sequences: Sequences, result: Result | Scores, title: str
+) -> Figure | None:
     """Rollouts by the blocks of one factor, with every other block set to the identity."""
     blocks = dig(result.metrics, ("blocks", "found")) or []
     names = dict.fromkeys(name for block in blocks for name in block["factors"])
+    if not names:
+        return None
     candidates = sequences.batch(range(min(64, len(sequences))))
     frames = model.frames(sequences, _liveliest(candidates.velocity))[:, :10]
     moves, steps = (
         model.transition(model.shown(frames)),
         frames.shape[1] - model.context,
     )
-    if not names or moves.ndim != 3:  # the transition is more than its M
+    if model.can("matrix") or moves.ndim != 3:  # the transition is more than its M
         return None
     change, rolled = torch.tensor(result.maps["change_of_basis"]), {"all blocks": moves}
     for name in names:
@@ -117,7 +127,7 @@ def factors_alone(model: ScoredModel, sequences: Sequences, result: Result) -> F
         [("truth", truth), *((name, film[row]) for name, film in films.items())]
         for row, truth in enumerate(frames)
     ]
-    return film_figure(groups, _times(model, steps), AXIS, result.title)
+    return film_figure(groups, _times(model, steps), AXIS, title)
 
 
 def _liveliest(velocity: Mapping[str, Tensor]) -> list[int]:
@@ -155,7 +165,7 @@ def film_figure(
             write(left - 0.05, top - CELL_INCHES * (row + 0.5), label, "right")
         down = CELL_INCHES * len(group)
         axes = figure.add_axes((left / width, (top - down) / height, across / width, down / height))
-        axes.imshow(contact_sheet(frames), interpolation="nearest", aspect="auto")
+        axes.imshow(contact_sheet(frames), interpolation="none", aspect="auto")
         axes.set_axis_off()
         top -= down + 0.08
     for place, label in enumerate(columns):
@@ -164,39 +174,33 @@ def film_figure(
     return figure
 
 
-def as_levels(frames: Tensor) -> Tensor:
-    """Frames as uint8, if they are not yet."""
-    if frames.is_floating_point():
-        frames = frames.nan_to_num().clamp(0, 1).mul(255).round().byte()
-    return frames.cpu()
-
-
-def draw_films(model: ScoredModel, data: RunData, result: Result) -> list[Path]:
+def draw_films(model: ScoredModel, data: RunData, result: Result, form: str = "png") -> list[Path]:
     """The figures that need the model."""
     figures: dict[str, Figure | None] = {}
     test = data.required("test")
     with scoring(model.model):
         if model.can("rollout") and len(test) > 2:
             figures["swapped"] = swapped(model, test, result.title)
-            figures["factors"] = factors_alone(model, test, result)
+            figures["factors"] = factors_alone(model, test, result, result.title)
         if model.can("predict"):
-            ahead = forecast(model, _longest(data))
+            ahead = forecast(model, data)
             with atomic_write(result.folder / FIGURES / FORECAST) as file:
                 np.savez_compressed(file, truth=ahead.truth, predicted=ahead.predicted)
             figures["predictions"] = predictions({"predicted": ahead}, result.title)
-    return _save(figures, result)
+    return _save(figures, result, form)
 
 
-def draw_charts(result: Result) -> list[Path]:
+def draw_charts(result: Result, form: str = "png") -> list[Path]:
     (table,) = tables([result])
     figures = {
         "horizons": charts.horizons(table),
         "distance": charts.distance_map(result),
-        "blocks": charts.block_maps(result),
+        "blocks": charts.block_maps(result, result.title),
+        "training": charts.training(table),
         "orthogonality": charts.orthogonality(table),
         "probes": charts.probes(table),
     }
-    return _save(figures, result)
+    return _save(figures, result, form)
 
 
 def read_forecast(result: Result) -> Forecast | None:
@@ -206,17 +210,8 @@ def read_forecast(result: Result) -> Forecast | None:
         return Forecast(*(torch.from_numpy(arrays[name]) for name in Forecast._fields))
 
 
-def _longest(data: RunData) -> Sequences:
-    if data.fresh and not data.recipe.TRAINS_ON_SHARDS:
-        try:
-            return data.fresh.split("long", length=data.recipe.context + FURTHEST)
-        except SeqsymError:
-            pass  # the motion would run off the dataset's grid
-    return data.split("long") or data.required("test")
-
-
-def _save(figures: dict[str, Figure | None], result: Result) -> list[Path]:
-    drawn = {result.folder / FIGURES / f"{name}.png": f for name, f in figures.items() if f}
+def _save(figures: dict[str, Figure | None], result: Result, form: str) -> list[Path]:
+    drawn = {result.folder / FIGURES / f"{name}.{form}": f for name, f in figures.items() if f}
     for path, figure in drawn.items():
-        write_file(path, png(figure))
+        write_file(path, charts.saved(figure, form))
     return list(drawn)

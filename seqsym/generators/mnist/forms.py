@@ -1,0 +1,270 @@
+"""MNIST in the forms that people keep it in. Each gives the same four arrays."""
+
+import io
+import math
+import re
+import struct
+import zipfile
+import zlib
+from io import BufferedIOBase
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from seqsym.errors import SeqsymError, needs_extra
+from seqsym.sources.local import Damaged, files_under, unpacked, unusable
+from seqsym.sources.source import PARTS, Pixels
+
+# With the SHA-256 of each, unpacked. Lists of four arrays below are in this order.
+FILES = {
+    "train-images-idx3-ubyte": "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
+    "train-labels-idx1-ubyte": "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
+    "t10k-images-idx3-ubyte": "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
+    "t10k-labels-idx1-ubyte": "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
+}
+KERAS_KEYS = ("x_train", "y_train", "x_test", "y_test")
+MAX_BYTES = 1 << 30
+_UNSIGNED_BYTES = b"\0\0\x08"
+PIXELS = 28 * 28
+TRAIN_ROWS, ALL_ROWS = 60_000, 70_000
+_COPY = r"(?: ?\(\d+\)|[ _-]+copy(?: \d+)?)?"
+"""What a browser or a file manager adds to the name of a second copy."""
+_IDX = re.compile(
+    rf"(train|t10k)[-_.](images|labels)[-_.](idx[13])(?:[-_.]ubyte)?{_COPY}(\.\w+)?(?:\.\d+)?{_COPY}"
+)
+_STRAY = (
+    ".crdownload",
+    ".part",
+    ".partial",
+    ".download",
+    ".tmp",
+    ".md5",
+    ".sha256",
+    ".txt",
+    ".url",
+    ".lock",
+)
+_TABLE = re.compile(r".*\.(csv|csv\.gz|tsv|parquet)")
+
+
+def read_mnist(path: Path) -> list[Pixels] | None:
+    """None if the path has nothing of MNIST's, and so may hold pictures."""
+    if path.is_file() and zipfile.is_zipfile(path):
+        return _in_zip(path)
+    if path.is_file() and not (_idx_name(path) or _TABLE.fullmatch(path.name.lower())):
+        with path.open("rb") as opened:
+            head = opened.read(512)
+        reason = "it is not one of MNIST's files, nor a whole zip or mnist.npz"
+        raise unusable(path, head, reason, damaged=head.startswith(b"PK"), ours=b"PK")
+    # One of the files stands for those beside it.
+    files = list(
+        files_under(path)
+        if path.is_dir()
+        else files_under(path.parent, depth=4 if _idx_name(path) else 1)
+    )
+    found = {name: [file for file in files if _idx_name(file) == name] for name in FILES}
+    if path.is_dir() or _idx_name(path):
+        if all(found.values()):
+            return [_one_of(copies) for copies in found.values()]
+        for file in files:
+            if file.name.lower() == "mnist.npz":
+                return _read_keras(file)
+    if tables := _read_tables(path, [f for f in files if _TABLE.fullmatch(f.name.lower())]):
+        return tables
+    if any(found.values()):
+        missing = ", ".join(name for name, copies in found.items() if not copies)
+        raise SeqsymError(f"{path} lacks {missing} (plain or .gz). Give the folder with all four.")
+    zips = [file for file in files if file.suffix.lower() == ".zip" and zipfile.is_zipfile(file)]
+    return _in_zip(zips[0]) if len(zips) == 1 else None
+
+
+def _idx_name(path: Path) -> str | None:
+    """The published name of the file, however its separators and ending have been changed."""
+    match = _IDX.fullmatch(path.name.lower())
+    return f"{'-'.join(match.groups()[:3])}-ubyte" if match and match[4] not in _STRAY else None
+
+
+def _one_of(copies: list[Path]) -> Pixels:
+    """The array that all sound copies hold. torchvision keeps one packed and one unpacked."""
+    arrays, errors = {}, []
+    for copy in copies:
+        try:
+            arrays[copy] = read_idx(copy)
+        except SeqsymError as error:  # such as a download that was given up and tried again
+            errors.append(error)
+    if not arrays:
+        raise errors[0]
+    (name, first), *others = arrays.items()
+    for other, array in others:
+        if not np.array_equal(first, array):
+            raise SeqsymError(f"{name} and {other} differ. Give a folder with only one.")
+    return first
+
+
+def _in_zip(path: Path) -> list[Pixels] | None:
+    with TemporaryDirectory() as scratch:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if path.suffix.lower() == ".npz" or "x_train.npy" in archive.namelist():
+                    return _read_keras(path)
+                wanted = [
+                    member
+                    for member in archive.infolist()
+                    if _idx_name(name := Path(member.filename.lower()))
+                    or _TABLE.fullmatch(name.name)
+                    or name.name == "mnist.npz"
+                ]
+                if sum(member.file_size for member in wanted) > MAX_BYTES:
+                    raise SeqsymError(f"{path} unpacks to more than the limit of 1 GiB.")
+                archive.extractall(scratch, wanted)
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+            raise SeqsymError(f"Cannot unpack {path}: {error}. Give its unpacked folder.") from None
+        try:
+            return read_mnist(Path(scratch))
+        except SeqsymError as error:
+            raise SeqsymError(str(error).replace(scratch, str(path))) from None
+
+
+def _read_tables(path: Path, files: list[Path]) -> list[Pixels] | None:
+    """From a training and a test table, or from one of all 70,000 rows. Parquet may be in parts."""
+    endings = [path.suffix] if path.is_file() else [".parquet", ".csv", ".gz", ".tsv"]
+    for ending in endings:
+        tables = [
+            file for file in files if file.suffix.lower() == ending.lower() and _is_wide(file)
+        ]
+        parts = [
+            [file for file in tables if re.search(name, file.name.lower())]
+            or [file for file in tables if re.fullmatch(name, file.parent.name.lower())]
+            for name in ("train", "test|t10k")
+        ]
+        if all(parts):
+            return [array for some in parts for array in _joined(some)]
+        if tables:
+            images, labels = _read_table(path if path.is_file() else tables[0])
+            if len(labels) != ALL_ROWS:
+                raise SeqsymError(
+                    f"{tables[0]} has {len(labels):,} digits, and no table beside it has the other "
+                    f"part. Give tables with {' and '.join(PARTS)} in their names."
+                )
+            return [
+                a[part]
+                for part in (slice(TRAIN_ROWS), slice(TRAIN_ROWS, None))
+                for a in (images, labels)
+            ]
+    return None
+
+
+def _is_wide(file: Path) -> bool:
+    """Unlike the list of names that often lies beside pictures."""
+    if file.suffix.lower() == ".parquet":
+        return True
+    with unpacked(file) as content:
+        return any(len(content.readline(1 << 16)) > PIXELS for _ in range(3))
+
+
+def _joined(files: list[Path]) -> tuple[Pixels, Pixels]:
+    in_parts = [file for file in files if re.search(r"\d{4,}(-of-\d+)?\.parquet$", file.name)]
+    images, labels = zip(*map(_read_table, in_parts or files), strict=True)
+    if in_parts:
+        return np.concatenate(images), np.concatenate(labels)
+    if not all(np.array_equal(images[0], other) for other in images):
+        raise SeqsymError(f"{' and '.join(map(str, files))} differ. Give a folder with only one.")
+    return images[0], labels[0]
+
+
+def _read_table(path: Path) -> tuple[Pixels, Pixels]:
+    try:
+        images, labels = (
+            _read_parquet(path) if path.suffix.lower() == ".parquet" else _read_csv(path)
+        )
+        return _as_bytes(images), _as_bytes(labels)
+    except (ValueError, KeyError, TypeError, OSError) as error:
+        raise SeqsymError(
+            f"{path} is not a table of MNIST's digits: {error}".rstrip(".") + "."
+        ) from None
+
+
+def _read_parquet(path: Path) -> tuple[NDArray[Any], NDArray[Any]]:
+    with needs_extra("parquet", "Parquet files"):
+        from pyarrow import parquet
+    table = parquet.ParquetFile(path).read(["image", "label"]).to_pydict()
+    images = [Image.open(io.BytesIO(image["bytes"]), formats=["PNG"]) for image in table["image"]]
+    if any(image.size != (28, 28) for image in images):
+        raise ValueError("its images are not 28 × 28")
+    return np.array([np.asarray(image.convert("L")) for image in images]), np.array(table["label"])
+
+
+def _read_csv(path: Path) -> tuple[NDArray[Any], NDArray[Any]]:
+    """A row is a label and then 784 pixels, or those and then the label."""
+    with unpacked(path) as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise ValueError("it is over the limit of 1 GiB")
+    lines = [line for line in content.decode("utf-8-sig").splitlines() if re.search(r"\w", line)]
+    delimiter = max(",;\t", key=lines[-1].count)
+    header = [name.strip('" ') for name in lines[0].lower().split(delimiter)]
+    has_header = any(re.match("[a-z]", name) for name in header) or header[-3:] == [
+        "782",
+        "783",
+        "784",
+    ]
+    rows = np.loadtxt(lines[has_header:], np.float32, delimiter=delimiter, quotechar='"', ndmin=2)
+    if rows.shape[1] == PIXELS + 2 and (np.diff(rows[:, 0]) == 1).all():  # pandas wrote its index
+        rows, header = rows[:, 1:], header[1:]
+    if rows.shape[1] != PIXELS + 1:
+        raise ValueError(f"it has {rows.shape[1]} columns, in place of a label and {PIXELS} pixels")
+    # A corner of MNIST's digits is always black.
+    last = header[-1] in ("label", "class", "target") or (
+        rows[:, -1].any() and not rows[:, 0].any()
+    )
+    pixels, labels = (rows[:, :-1], rows[:, -1]) if last else (rows[:, 1:], rows[:, 0])
+    return pixels.reshape(-1, 28, 28), labels
+
+
+def _as_bytes(array: NDArray[Any]) -> Pixels:
+    if not np.array_equal(array, levels := np.nan_to_num(array).clip(0, 255).astype(np.uint8)):
+        raise ValueError("its values are not whole numbers from 0 to 255")
+    return levels
+
+
+def _read_keras(path: Path) -> list[Pixels]:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            if sum(member.file_size for member in archive.zip.infolist()) > MAX_BYTES:
+                raise ValueError("it unpacks to more than the limit of 1 GiB")
+            if missing := [key for key in KERAS_KEYS if key not in archive]:
+                raise ValueError(f"it lacks {', '.join(missing)}")
+            return [_as_bytes(archive[key]) for key in KERAS_KEYS]
+    except (ValueError, TypeError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise SeqsymError(f"{path} is not Keras's mnist.npz: {error}.") from None
+
+
+def read_idx(path: Path) -> Pixels:
+    """The array in an IDX file of unsigned bytes, gzipped or not, whatever its name."""
+    with unpacked(path) as file:
+        try:
+            return _parse_idx(file)
+        except struct.error:
+            raise EOFError from None
+
+
+def _parse_idx(file: BufferedIOBase) -> Pixels:
+    magic, dimensions = struct.unpack("3sB", file.read(4))
+    if magic != _UNSIGNED_BYTES or not 1 <= dimensions <= 4:
+        raise ValueError("it is not an IDX file of unsigned bytes")
+    shape = struct.unpack(f">{dimensions}I", file.read(4 * dimensions))
+    size = math.prod(shape)
+    if max(size, *shape) > MAX_BYTES:
+        raise ValueError("its header claims more than the limit of 1 GiB")
+    data = bytearray()
+    while len(data) <= size and (piece := file.read(1 << 20)):
+        data += piece
+    if len(data) < size:
+        raise EOFError
+    if len(data) > size:
+        raise Damaged("it holds more than its header says")
+    return np.frombuffer(data, np.uint8).reshape(shape)

@@ -1,0 +1,89 @@
+"""The command that repeats a row. It gives every setting, so that no later default changes it."""
+
+import json
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from seqsym.baselines.presets import Training
+from seqsym.baselines.registry import BUILT_IN, find_method
+from seqsym.bench.config import Config
+from seqsym.bench.result import Result
+from seqsym.generators.catalog import built_in
+from seqsym.settings import Values, parse_value
+
+PRIORS = ("centring", "background")
+
+
+def command(runs: Sequence[Result], config: Config | None = None) -> str:
+    return "\n".join(" ".join(line) for line in command_parts(runs, config))
+
+
+def command_parts(runs: Sequence[Result], config: Config | None = None) -> list[list[str]]:
+    """Its lines, each in the parts that must not be broken. `config` tells of other data."""
+    first = runs[0]
+    if first.origin == "external":
+        given = [f"{first.dataset!r},", f"tier={first.tier!r},", f"name={first.method!r},"]
+        budget = f"training_sequences={first.training_sequences})"
+        return [["seqsym.evaluate(model,", *given, f"seed={r.seed},", budget] for r in runs]
+    if first.origin == "imported":
+        return [["seqsym import LOGDIR", "--out RUN"], ["seqsym eval RUN"]]
+    if first.changes:
+        return [["seqsym eval RUN", *(_set(key, value) for key, value in first.changes.items())]]
+
+    settings = dict(first.settings)
+    for key in ("source", "network_source"):
+        settings.pop(key, None)
+    method = first.method if first.method in BUILT_IN else f"FILE.py:{first.method}"
+    if first.method in BUILT_IN:
+        options = find_method(first.method).options.model_fields
+        settings = {key: False for key in PRIORS if key in options} | settings
+    settings = {
+        key: Training.model_fields[key].default
+        for key in Training.ADDED
+        if first.method in BUILT_IN
+    } | settings
+    flags: Values = {
+        "method": method,
+        "dataset": first.dataset,
+        "tier": first.tier,
+        "preset": first.preset or {"quick": "small", "paper": "paper"}[first.tier],
+        "seeds": ",".join(str(run.seed) for run in runs),
+    }
+    standard = built_in().get(first.dataset)
+    if standard and standard.TRAINS_ON_SHARDS:
+        flags["data"] = "DIR"
+    if config:
+        named = {"method": config.code, "dataset": config.family}
+        flags |= {flag: code.reference for flag, code in named.items() if code and code.reference}
+        flags |= {flag: path for flag, path in config.paths if path and path != _usual_path(config)}
+        settings |= {"network": config.network.reference} if config.network else {}
+        usual = standard.model_dump(mode="json", by_alias=True) if standard else {}
+        settings |= dict(_differences(usual, config.data.recipe))
+    parts = [shlex.join([f"--{flag}", value]) for flag, value in flags.items()]
+    parts += ["--dev"] if first.dev else []
+    return [["seqsym bench", *parts, *(_set(k, v) for k, v in settings.items() if v is not None)]]
+
+
+def _usual_path(config: Config) -> str | None:
+    return "sample" if config.tier == "quick" else None
+
+
+def _differences(usual: Values, recipe: Values, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in recipe.items():
+        if isinstance(value, dict):
+            yield from _differences(usual.get(key, {}), value, f"{prefix}{key}.")
+        elif value != usual.get(key) and key not in (
+            "name",
+            "family",
+            "family_sha256",
+            "description",
+        ):
+            yield f"{prefix}{key}", value
+
+
+def _set(key: str, value: Any) -> str:
+    is_word = isinstance(value, str) and value and "," not in value and parse_value(value) == value
+    return shlex.join(
+        ["--set", f"{key}={value if is_word else json.dumps(value, ensure_ascii=False)}"]
+    )
