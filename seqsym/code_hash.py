@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import inspect
+import os
 import site
 import sys
 import sysconfig
@@ -19,7 +20,8 @@ from seqsym.files import json_hash
 
 COPY_MARK = ".copy"
 _PACKAGE = Path(__file__).resolve().parent
-_LIBRARIES = ("builtins", "abc", "typing", "torch", "seqsym")
+_PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+_LIBRARIES = ("builtins", "abc", "typing", "torch", "pydantic", "seqsym")
 
 Files = dict[str, Path]
 """By their path from the folder that they are imported from."""
@@ -120,9 +122,13 @@ def built_in_hash(*modules: str) -> str:
 
 def is_installed(path: Path) -> bool:
     """Whether it is Python's, an installed package's or ours, and so not the user's own."""
-    libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), str(_PACKAGE)]
-    in_library = any(path.is_relative_to(Path(folder).resolve()) for folder in libraries)
-    return in_library or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return f"{path}{os.sep}".startswith(_libraries()) or not _PACKAGE_FOLDERS.isdisjoint(path.parts)
+
+
+@cache
+def _libraries() -> tuple[str, ...]:
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), str(_PACKAGE)]
+    return tuple(f"{place}{os.sep}" for f in folders for place in (f, Path(f).resolve()))
 
 
 def files_imported(path: Path, roots: Sequence[Path]) -> Files:

@@ -62,6 +62,7 @@ def factors(model: Any, dataset: str = "mnist", source: Location = None) -> Figu
 def horizons(*runs: str | Path | Result) -> Figure:
     """Error by horizon, of the runs in these folders, beside the baselines."""
     folders = [Path(run).expanduser() for run in runs if not isinstance(run, Result)]
+    folders = [f / Result.FILE if (f / Result.FILE).exists() else f for f in folders]
     found = tables([*(run for run in runs if isinstance(run, Result)), *find_results(folders)])
     if len(found) != 1:
         raise SeqsymError(

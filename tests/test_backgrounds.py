@@ -1,12 +1,13 @@
 import io
 import shutil
+import struct
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from seqsym import SeqsymError
 from seqsym.generators.mnist import backgrounds
@@ -158,3 +159,48 @@ def test_other_tensors_are_explained_and_no_code_in_them_runs(content, cause):
     with pytest.raises(SeqsymError, match=cause):
         load_backgrounds(".")
     assert not Path("sprung").exists()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white"), [("f4", 1), ("f4", 255), ("i4", 255), ("u2", 4095), ("i4", 2**31 - 1)]
+)
+def test_grey_of_any_depth_is_not_black(dtype, white):
+    levels = np.linspace(0, 1, 64 * 96).reshape(64, 96)
+    decoded = decode(saved(Image.fromarray((levels * white).astype(dtype)), "TIFF"))
+    assert np.abs(decoded[..., 0] - 255 * levels).max() <= 1.5
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_photo_is_turned_upright_whatever_its_other_tags(orientation):
+    def with_tags(*entries):
+        rows = b"".join(struct.pack("<HHI4s", *entry) for entry in entries)
+        exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(entries)) + rows + bytes(4)
+        return saved(photo(0), "JPEG", exif=exif)
+
+    turn, resolution_as_text = (274, 3, 1, bytes([orientation, 0, 0, 0])), (282, 2, 3, b"72")
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(with_tags(turn))))
+    assert np.array_equal(decode(with_tags(turn, resolution_as_text)), np.asarray(upright))
+
+
+@pytest.mark.usefixtures("few_crops")
+def test_every_name_for_a_held_out_folder_is_held_out_and_the_split_is_told(capsys):
+    names = ["Train"] * 4 + ["valid", "validation", "test"]
+    found = load_backgrounds(
+        folder_of("a", {f"{name}/{n}.png": flat(n) for n, name in enumerate(names)})
+    )
+    assert set(np.unique(found.images["test"])) == {4, 5, 6}
+    assert "4 to train on, and 3 to test on (by their train and val" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("few_crops")
+def test_imagenets_tar_of_tars_is_read_up_to_each_classs_share(monkeypatch, capsys):
+    for kind in range(2):
+        folder = folder_of(
+            f"flat/n{kind}", {f"{n}.JPEG": saved(photo(3 * kind + n)) for n in range(3)}
+        )
+        shutil.make_archive(f"classes/n{kind}", "tar", folder)
+    outer, expected = shutil.make_archive("train", "tar", "classes"), load_backgrounds("flat").info
+    assert load_backgrounds(outer).info == load_backgrounds("classes").info == expected
+    monkeypatch.setattr(pictures, "MAX_FILES", 5)
+    load_backgrounds(outer)
+    assert "the first 2 files are used" in capsys.readouterr().err

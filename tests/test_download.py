@@ -32,7 +32,7 @@ def cached_files(cache):
 @pytest.mark.parametrize(
     ("faults", "served_by"),
     [([], "first"), ([403], "second"), ([503, 503], "second"), (["html", "html"], "second")]
-    + [([fault], "first") for fault in (503, "drop", "stall")],
+    + [([fault], "first") for fault in (503, 429, 408, "drop", "stall")],
 )
 def test_a_retry_or_the_next_mirror_is_tried(remote, mirror, cache, faults, served_by):
     mirror.faults = list(faults)
@@ -116,3 +116,19 @@ def test_generate_goes_on_with_the_sample_and_says_so(cli, mirror):
     manifest = read_json("data/mnist-bg-4-sample/manifest.json")
     assert manifest["sample"]
     assert [s["name"] for s in manifest["sources"].values()] == ["sample-digits", "sample-photos"]
+
+
+def test_a_connection_that_times_out_is_tried_again(remote, mirror, monkeypatch):
+    def timing_out_once(*given, **named):
+        monkeypatch.setattr(download.requests, "get", get)
+        raise download.requests.ConnectTimeout
+
+    get = download.requests.get
+    monkeypatch.setattr(download.requests, "get", timing_out_once)
+    fetch([remote])
+    assert mirror.requests == ["/first/file.bin"]
+
+
+def test_the_offline_notice_names_every_source_that_is_missing(cli):
+    said = cli("generate mnist-bg --count 1").stderr
+    assert ("Cannot download mnist" in said, "Cannot download imagenette" in said) == (True, True)

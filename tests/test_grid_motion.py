@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import TINY_RUN, read_json
+from helpers import TINY_RUN, only_run, read_json
 from hypothesis import given
 from hypothesis import strategies as st
 from stand_ins import (
@@ -184,3 +184,12 @@ def test_one_folder_serves_a_run_on_each(cli, source):
     )
     assert "custom-3dshapes is not the published source" in run.output
     assert "custom-smallnorb is not the published source" in run.output
+
+
+def test_a_factor_with_few_velocities_has_fewer_candidates_and_its_own_chance(cli, tmp_path):
+    cli(
+        f"bench --method msp --dataset smallnorb --steps 1 {TINY_RUN} --source",
+        grid_sources(tmp_path / "grids"),
+    )
+    chance = read_json(only_run() / "result.json")["metrics"]["test"]["retrieval_chance"]
+    assert 0.3 < chance["azimuth"] < 0.6 < chance["elevation"] <= 0.75

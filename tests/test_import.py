@@ -172,3 +172,8 @@ def test_nothing_but_tensors_and_plain_yaml_is_loaded(cli, logdir):
 
 def test_a_folder_in_use_is_left_alone(cli, logdir):
     assert "not an empty folder" in cli.refuses("import", logdir(), "--out log")
+
+
+def test_the_context_length_may_stand_among_the_models_arguments(cli, logdir):
+    cli("import", logdir("neural-transition", model__args__T_cond=2), "--out run")
+    assert seqsym.load("run").task.context == 2

@@ -15,7 +15,7 @@ from helpers import TINY_COUNTS, read_json
 import seqsym
 from seqsym.files import PRESETS, RECIPES
 from seqsym.generators import catalog
-from seqsym.leaderboard import board, entry, rules
+from seqsym.leaderboard import board, entry, rules, site
 from seqsym.report import reproduce
 
 ON = "--leaderboard lb"
@@ -150,11 +150,31 @@ def test_submit_refuses_with_the_reason(cli, runs, given, cause):
         ("runs.0.metrics.test.equivariance_error.0", "1", "not a finite number"),
         ("runs.0.metrics.test.equivariance_error", [1], "8 horizons"),
         ("runs.0.metrics.test.equivariance_error", 1, "not laid out"),
+        ("runs.0.metrics.laws", {}, "only one of seeds 1 and 2 has laws.composition"),
+        ("runs.0.metrics.long", {}, "long.prediction_error must have 18 horizons"),
+        ("runs.0.metrics.probe-test.class_probe.accuracy", 1.5, "class_probe cannot be 1.5"),
+        ("runs.0.steps", 1, "its settings make 2 steps"),
+        ("runs.0.parameters", 5, "differ in their parameters"),
+        ("runs.1.baselines.black.test.prediction_error.0", 999, "its baseline black is not"),
+        ("runs.0.baselines.black", {}, "black.test.prediction_error must have 8 horizons"),
+        ("runs.0.weights_sha256", "none", "weights_sha256 is not a SHA-256"),
+        ("runs.0.dev", True, "--dev"),
     ],
 )
 def test_check_takes_no_entry_at_its_word(cli, filled, key, value, cause):
     edit(filled, key, value)
     assert cause in cli.refuses(f"leaderboard check {ON}")
+
+
+def test_check_refuses_a_pasted_seed_and_a_repeated_key_but_not_a_users_negative_score(cli, filled):
+    check, text = f"leaderboard check {ON}", filled.read_text()
+    for run in (0, 1):
+        edit(filled, f"runs.{run}.metrics.own", {"correlation": -0.3 - run})
+    cli(check)
+    edit(filled, "runs.1", read_json(filled)["runs"][0] | {"seed": 2})
+    assert "seeds 1 and 2 are one run" in cli.refuses(check)
+    filled.write_text(text.replace('"seed": 2', '"seed": 3, "seed": 2'))
+    assert "'seed' is given twice" in cli.refuses(check)
 
 
 def test_an_entry_may_be_saved_with_a_bom_and_crlf(cli, filled):
@@ -248,7 +268,8 @@ def test_the_site_in_a_browser(cli, runs, filled):
     cli(f"leaderboard build --no-manual {ON}")
     for page in Path("site").glob("*.html"):
         for link in re.findall(r'(?:src|href)="([^"]*)"', page.read_text(encoding="utf-8")):
-            assert link.startswith("data:") or (page.parent / link).is_file()
+            file = link.partition("#")[0] or page.name
+            assert link.startswith(("data:", site.PAPER)) or (page.parent / file).is_file()
 
     def seen(page, script):
         """What the script finds in the page, in a frame as narrow as a phone."""
@@ -267,7 +288,9 @@ def test_the_site_in_a_browser(cli, runs, filled):
             "--allow-file-access-from-files",
         ]
         flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={Path.cwd() / 'user'}"]
-        flags += ["--no-sandbox"] * (os.geteuid() == 0)
+        # Its sandbox cannot start for root, nor for anyone on GitHub's Ubuntu runners.
+        if os.geteuid() == 0 or os.environ.get("GITHUB_ACTIONS"):
+            flags.append("--no-sandbox")
         address = Path("site/frame.html").resolve().as_uri()
         dom = subprocess.run(
             ["chromium", *flags, address], capture_output=True, text=True, timeout=90
@@ -279,7 +302,7 @@ def test_the_site_in_a_browser(cli, runs, filled):
     fits = "d.documentElement.scrollWidth <= 360"
     ranked, by_name, reverse, narrow = seen(
         "mnist-spin-quick.html",
-        f"[{names}, ({click(1)}, {names}), ({click(2)}, {click(2)}, {names}), {fits}]",
+        f"[{names}, ({click(0)}, {names}), ({click(2)}, {click(2)}, {names}), {fits}]",
     )
     assert ranked[2:] == ["cpc", "black", "copy-last", "mean-frame"]
     assert by_name == sorted(ranked)

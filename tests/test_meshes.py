@@ -180,3 +180,11 @@ def test_a_source_that_cannot_be_listed_is_refused(name, cause):
     write(name, "[]")
     with pytest.raises(SeqsymError, match=cause):
         load_meshes(name)
+
+
+def test_zips_that_are_unpacked_into_folders_of_their_own_name_keep_their_models(capsys):
+    for name, synset in IDS.items():
+        write(f"doubled/{synset}/{synset}/{name}/models/model_normalized.obj", name)
+    for source in ("doubled", shutil.make_archive("doubled", "zip", "doubled")):
+        assert load_meshes(source).info == load_meshes(v2("plain")).info
+    assert f"Found {len(IDS)} model(s) in 2 categories in doubled" in capsys.readouterr().err

@@ -1,14 +1,21 @@
+import bz2
 import gzip
+import io
+import lzma
+import shutil
 import struct
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pyarrow
 import pytest
 from helpers import idx_bytes
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
+from PIL import Image
+from pyarrow import parquet
 
 from seqsym import SeqsymError
 from seqsym.generators.mnist.digits import load_digits
@@ -137,3 +144,81 @@ def test_idx_is_read_whole_or_refused(array, pack, data):
     path.write_bytes(content[: data.draw(st.integers(0, len(content) - 1))])
     with pytest.raises(SeqsymError):
         read_idx(path)
+
+
+def tables(line, head="", **saving):
+    Path("csv").mkdir(exist_ok=True)
+    for part, images, labels in zip(("train", "test"), ARRAYS[::2], ARRAYS[1::2], strict=True):
+        rows = (
+            line(n, label, list(map(str, image.ravel())))
+            for n, (image, label) in enumerate(zip(images, labels, strict=True))
+        )
+        Path(f"csv/mnist_{part}.csv").write_text(head + "\n".join(rows) + "\n\n", **saving)
+    return "csv"
+
+
+NAMES = [f"pixel{n}" for n in range(784)]
+
+
+@pytest.mark.parametrize(
+    ("line", "head", "saving"),
+    [
+        (lambda n, label, pixels: ",".join([str(label), *pixels]), "", {}),
+        (
+            lambda n, label, pixels: ";".join([str(label), *pixels]),
+            ";".join(["label", *NAMES]) + "\n",
+            {"encoding": "utf-8-sig", "newline": "\r\n"},
+        ),
+        (
+            lambda n, label, pixels: ",".join([*pixels, f'"{label}"']),
+            ",".join([*NAMES, "class"]) + "\n",
+            {},
+        ),
+        (
+            lambda n, label, pixels: ".0,".join([str(n), str(label), *pixels]),
+            ",".join(["", "label", *NAMES]) + "\n",
+            {},
+        ),
+    ],
+    ids=["plain", "from a spreadsheet", "from OpenML", "from pandas"],
+)
+def test_tables_give_the_same_digits(line, head, saving):
+    clean, folder = load_digits(write("clean")).info, tables(line, head, **saving)
+    assert load_digits(folder).info == load_digits("csv/mnist_test.csv").info == clean
+    assert load_digits(shutil.make_archive("archive", "zip", folder)).info == clean
+
+
+def test_hugging_faces_parquet_gives_the_same_digits():
+    def png(pixels):
+        Image.fromarray(pixels).save(buffer := io.BytesIO(), "PNG")
+        return {"bytes": buffer.getvalue(), "path": None}
+
+    Path("hub/mnist").mkdir(parents=True)
+    for name, first, rows in (
+        ("train-00000-of-00002", 0, slice(9)),
+        ("train-00001-of-00002", 0, slice(9, None)),
+        ("test-00000-of-00001", 2, slice(None)),
+    ):
+        table = {"image": list(map(png, ARRAYS[first][rows])), "label": ARRAYS[first + 1][rows]}
+        parquet.write_table(pyarrow.table(table), f"hub/mnist/{name}.parquet")
+    assert load_digits("hub").info == load_digits(write("clean")).info
+
+
+def test_a_zip_and_the_stray_files_of_a_browser_change_nothing():
+    clean, first = load_digits(write("clean")).info, next(iter(FILES))
+    folder = write("Downloads/mnist", lambda name: f"{name} (1).gz", gzip.compress)
+    for stray in (".gz", ".gz.crdownload", ".gz:Zone.Identifier", ".gz.md5", ".part"):
+        (folder / f"{first}{stray}").write_text("[ZoneTransfer]")
+    (folder / "Thumbs.db").write_bytes(b"\xd0\xcf")
+    assert load_digits(folder).info == clean
+    assert load_digits(shutil.make_archive("mnist", "zip", "Downloads")).info == clean
+
+
+@pytest.mark.parametrize("pack", [bz2.compress, lzma.compress])
+def test_a_sound_file_in_another_form_is_told_so(pack):
+    for source in (
+        write("packed", pack=pack),
+        shutil.make_archive("mnist", "gztar", write("clean")),
+    ):
+        with pytest.raises(SeqsymError, match=r"which is not read here\. Unpack it"):
+            load_digits(source)

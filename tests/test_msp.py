@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqsym import Task
+from seqsym.baselines.isometry import Isometry, nearest_rotation
 from seqsym.baselines.msp import MSP, least_squares
 from seqsym.baselines.nft import NFT, multipliers
 
@@ -84,3 +85,28 @@ def test_nft_decodes_its_context_unless_told_not_to(decodes):
     model = NFT(Task(8, 1, 2, 1), decode_context=decodes, network="small", m=4)
     frames = torch.rand(2, 3, 1, 8, 8)
     assert (model.loss(frames) == model.warmup_loss(frames)) == decodes
+
+
+@given(st.integers(0, 999))
+def test_isometry_finds_a_planted_rotation_within_the_blocks_of_its_kernel(seed):
+    torch.manual_seed(seed)
+    model = Isometry(Task(8, 1, 2, 1), network="small", a=6, m=12)
+    latents, moves = planted(3 * torch.randn(2, 3), torch.ones(2, 3))
+    for eigenvalues in ([1.0] * 6, [1.0, 1, 40, 40, 80, 80]):
+        model.eigenvalues.data = torch.tensor(eigenvalues)
+        torch.testing.assert_close(model.fit(latents), moves, atol=1e-4, rtol=0)
+    mixed = model.fit(torch.randn(5, 2, 6, 12))
+    torch.testing.assert_close(mixed @ mixed.mT, torch.eye(6).expand(5, 6, 6))
+    assert mixed[:, :2, 2:].abs().max() < 1e-6
+    assert torch.linalg.det(mixed).min() > 0.99
+
+
+def test_the_nearest_rotation_has_its_true_gradient_also_at_equal_singular_values():
+    matrices = torch.stack([torch.eye(4), torch.randn(4, 4), -torch.randn(4, 4).flip(0)]).double()
+    assert torch.autograd.gradcheck(nearest_rotation, matrices.requires_grad_())
+
+
+def test_isometrys_laplacian_drives_its_eigenvalues_apart():
+    model = Isometry(Task(8, 1, 2, 1), network="small", a=4, m=8)
+    model.loss(torch.rand(2, 3, 1, 8, 8))["laplacian"].backward()
+    assert model.eigenvalues.grad[0] > 0 > model.eigenvalues.grad[-1]

@@ -5,6 +5,8 @@ import math
 import numpy as np
 import pytest
 import torch
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import StandardScaler
 from torch.nn import functional as F
 
 from seqsym.generators.catalog import load_data, load_recipe
@@ -14,6 +16,7 @@ from seqsym.generators.mnist import MnistGenerator
 from seqsym.generators.recipe import SPLITS, Split
 from seqsym.scores.blocks import only_blocks
 from seqsym.scores.model import ScoredModel
+from seqsym.scores.ridge import RIDGES, ridge
 from seqsym.scores.suite import score_model
 
 SKEW = torch.eye(7).double() + 0.3 * torch.randn(7, 7, generator=torch.Generator().manual_seed(1))
@@ -218,3 +221,58 @@ def test_numbers_that_are_not_finite_become_nothing(scored):
     metrics = scored(Broken()).metrics
     assert metrics["test"]["prediction_error"] == [None] * 3
     assert set(metrics["probe-test"]) == {"class_probe"}
+
+
+def test_retrieval_is_perfect_for_an_oracle_and_chance_for_a_factor_that_is_not_learnt(scored):
+    class ColourOnly(Exact):
+        def transition(self, context):
+            angle, hue, _ = state(context)
+            return self.representation(0 * angle[:, 0], hue.diff()[:, -1])
+
+    exact, partial = (scored(model()).metrics["test"] for model in (Exact, ColourOnly))
+    assert exact["retrieval"] == {"angle": 1, "hue": 1}
+    assert exact["retrieval_chance"] == pytest.approx({"angle": 0.2113, "hue": 0.2113}, abs=1e-4)
+    assert partial["retrieval"] == pytest.approx({"angle": 0.21, "hue": 1}, abs=0.04)
+
+
+def test_candidates_that_tie_share_their_ranks(scored):
+    class Blind(Exact):
+        rollout = None
+
+        def move_features(self, features, moves):
+            return features
+
+    test = scored(Blind()).metrics["test"]
+    assert test["retrieval"] == pytest.approx(test["retrieval_chance"])
+
+
+def test_no_call_takes_more_frames_than_training_leaves_room_for():
+    class Counting:
+        def predict(self, context, steps):
+            sizes.append(len(context) * (context.shape[1] + steps))
+            return context[:, -1:].repeat(1, steps, 1, 1, 1)
+
+    sizes, context = [], torch.rand(67, 2, 1, 2, 2)
+    model = ScoredModel(Counting(), "model", 2, torch.device("cpu"), most_frames=192)
+    assert model.predict(context, 8)[:, 7].equal(context[:, 1])
+    assert (max(sizes) <= 192, sum(sizes)) == (True, 670)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(300, 40), (30, 90), (2500, 600)])
+def test_our_ridge_is_scikit_learns(rows, columns):
+    random = np.random.default_rng(0)
+    features = (5 + random.normal(size=(rows, columns)) * random.uniform(0, 3, columns)).astype("f")
+    features[:, 0] = 7
+    noise = random.normal(size=(rows, 3)) * [0.01, 3, 100]
+    targets, standard = (
+        features[:, 1:4] + noise,
+        StandardScaler().fit_transform(features.astype(float)),
+    )
+    weights, offset = ridge(features, targets, torch.device("cpu"))
+    cut = round(0.8 * rows)
+    for target, guess in zip(targets.T, (features @ weights + offset).T, strict=True):
+        fits = [Ridge(strength).fit(standard[:cut], target[:cut]) for strength in RIDGES]
+        best = min(
+            fits, key=lambda fit: np.square(fit.predict(standard[cut:]) - target[cut:]).sum()
+        )
+        assert guess == pytest.approx(best.fit(standard, target).predict(standard), abs=1e-6)

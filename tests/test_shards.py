@@ -249,3 +249,15 @@ def test_the_card_tells_hugging_face_each_splits_files(cli, folder):
     (config,) = yaml.safe_load((folder / "README.md").read_text().split("---\n")[1])["configs"]
     found = {row["split"]: len(list(folder.glob(row["path"]))) for row in config["data_files"]}
     assert found == {"train": 3, "test": 3, "long": 3, "probe_train": 3}
+
+
+@pytest.mark.slow
+def test_hugging_face_never_gives_the_frames_of_another_folder_of_the_same_name(cli, monkeypatch):
+    monkeypatch.setenv("HF_HOME", str(Path("hf").resolve()))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    import datasets
+
+    for seed in (0, 1):
+        cli(f"generate mnist --source sample --count 2 --seed {seed} --out {seed}/mnist")
+        loaded = datasets.load_dataset(str(Path(f"{seed}/mnist").resolve()))["test"][0]["npy"]
+        assert np.array_equal(loaded, seqsym.dataset(f"{seed}/mnist", "test")[0].frames)

@@ -2,10 +2,13 @@ import os
 import shutil
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import TINY_RUN, contents, only_run, start, wait_until
 from slurm_node import PROGRAMS, running, slurm
+
+from seqsym.launch.slurm import Cluster
 
 BENCH = f"bench --method msp {TINY_RUN}"
 SLURM = "--slurm test --slurm-gpus 0 --slurm-cpus 1"
@@ -83,3 +86,18 @@ def test_an_array_writes_the_bytes_of_one_machine(cli):
     assert "Sent 3 job(s)" in cli(command, SLURM, "--slurm-jobs 3 --out there").stderr
     cli(command, "--out here")
     assert contents("there") == contents("here")
+
+
+def test_a_job_whose_files_show_late_is_not_taken_for_killed(monkeypatch):
+    job = SimpleNamespace(job_id="7_0", paths=SimpleNamespace(stderr="7.err"))
+    monkeypatch.setattr(Cluster, "_submit", lambda *_: [job])
+    monkeypatch.setattr("seqsym.launch.slurm._queued", lambda _: False)
+    monkeypatch.setattr(time, "sleep", lambda _: Path("7_0.end").touch())
+    assert Cluster("test", 1, 0, 1).run([print], Path()) == [None]
+
+
+@on_a_cluster
+def test_any_option_reaches_sbatch(cli):
+    command = f"{BENCH} --steps 1 {SLURM} --slurm-option comment=mine --slurm-option"
+    assert "NAME=VALUE" in cli.refuses(command, "=")
+    assert "Invalid feature" in cli.refuses(command, "constraint=h100")

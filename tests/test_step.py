@@ -1,6 +1,7 @@
 """The tuned training step: all of its GPU path that a CPU can check, and the rest on a GPU."""
 
-import importlib
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,13 +9,16 @@ import torch
 from helpers import TINY_RUN, needs_gpu, only_run, read_json
 
 import seqsym
+from seqsym.baselines.method import gpu_ready, is_gpu_ready
 from seqsym.baselines.muon import Muon
 from seqsym.baselines.networks.literal import literal
+from seqsym.baselines.networks.small import SmallNetwork
 from seqsym.baselines.presets import Training
 from seqsym.baselines.registry import BUILT_IN
 from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint
 from seqsym.bench.cost import step_flops
 from seqsym.bench.step import Stepper, kernels, total
+from seqsym.files import ROOT
 from seqsym.generators.sequences import as_floats
 from seqsym.scores.model import tf32
 
@@ -126,24 +130,86 @@ def test_on_a_gpu_the_compiled_step_agrees_with_the_cpu_and_never_waits(name):
 
 
 @pytest.mark.slow
-def test_the_gpu_command_runs_through_on_a_cpu(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
-    gpu = importlib.import_module("gpu")
-    monkeypatch.setattr(gpu, "STEPS", 1)
-    tiny_nets = {"paper.width": 0.25, "batch_size": 2}
-    assert gpu.measure(torch.device("cpu"), Path("gpu.json"), **tiny_nets)
-    assert set(read_json("gpu.json")["trains"]) == set(BUILT_IN)
-    assert "ratio" in read_json("gpu.json")["seconds a step, bfloat16"]
+def test_the_gpu_acceptance_run_goes_through_on_a_cpu_and_outlives_a_failed_stage():
+    def accept(*words):
+        command = [
+            sys.executable,
+            "-m",
+            "benchmarks.gpu",
+            Path("out").resolve(),
+            "--device",
+            "cpu",
+            "--tiny",
+        ]
+        return subprocess.run([*command, *words], cwd=ROOT, capture_output=True, text=True)
+
+    failed = accept("--source", "nowhere", "--stage", "frames", "--stage", "paper")
+    assert "These stages failed: frames, paper." in failed.stderr
+    assert "There is no nowhere" in read_json("out/paper.json")["error"]
+    done = accept("--source", "sample")
+    assert done.returncode == 0, done.stderr
+    assert read_json("out/graphs.json")["compiled"]
+    assert set(read_json("out/methods.json")["trains"]) == set(BUILT_IN)
+    assert "ratio" in read_json("out/speed-bfloat16.json")
+    assert read_json("out/paper.json")["published equivariance_error"] == 15.91
 
 
-def test_a_users_own_tf32_setting_is_overruled_and_put_back():
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "pass",
+        "torch.set_float32_matmul_precision('medium')",
+        "torch.set_float32_matmul_precision('high'); matmul.fp32_precision = 'ieee'",
+        "matmul.allow_tf32 = True",
+        "matmul.fp32_precision = 'tf32'",
+    ],
+)
+def test_a_users_own_precision_is_overruled_and_put_back(setting):
+    def readings():
+        found = []
+        for read in (torch.get_float32_matmul_precision, lambda: matmul.allow_tf32):
+            try:
+                found.append(read())
+            except RuntimeError:  # the user has mixed torch's two ways
+                found.append(None)
+        return [*found, matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision]
+
     matmul = torch.backends.cuda.matmul
     with tf32(False):
-        matmul.fp32_precision = "tf32"
-        with tf32(False):
-            assert (matmul.fp32_precision, matmul.allow_tf32) == ("ieee", False)
-        assert matmul.fp32_precision == "tf32"
-    assert not matmul.allow_tf32
+        exec(setting)
+        before = readings()
+        with tf32(True):
+            assert readings()[:3] == ["high", True, "tf32"]
+            with tf32(False):
+                assert readings() == ["highest", False, "ieee", "ieee"]
+                assert not torch.backends.cudnn.allow_tf32
+        assert readings() == before
+
+
+def test_only_code_that_says_so_itself_gets_cuda_graphs():
+    class Sub(BUILT_IN["msp"]):
+        pass
+
+    class Net(SmallNetwork):
+        pass
+
+    task = seqsym.Task(8, 1, 2, 1)
+    models = BUILT_IN["msp"](task, "small"), Sub(task, "small"), BUILT_IN["msp"](task, Net)
+    assert list(map(is_gpu_ready, models)) == [True, False, False]
+    assert is_gpu_ready(gpu_ready(Sub)(task, gpu_ready(Net)))
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError, ZeroDivisionError])
+def test_a_fault_in_a_compiled_step_is_not_blamed_on_the_compiler(capsys, monkeypatch, error):
+    def loss(_frames):
+        raise error
+
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    model, frames = tiny("msp")
+    model.loss = loss
+    with pytest.raises(error):
+        Stepper(model, training(compile=True))(frames, 0)
+    assert "Compiling" not in capsys.readouterr().err
 
 
 def test_our_muon_takes_the_steps_of_torchs_and_leaves_the_rest_to_adam():

@@ -3,12 +3,14 @@ import io
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy import stats
 
 from seqsym.bench.result import Result
 from seqsym.files import LEADERBOARD
 from seqsym.report.formats import render
-from seqsym.report.tables import tables
+from seqsym.report.tables import compare, tables
 
 
 def result(error=5.0, identity="a", standard_data=True, **changes):
@@ -113,3 +115,55 @@ def test_names_stay_text():
 def test_a_bad_result_is_named(cli, text, cause):
     Path("result.json").write_text(text)
     assert cause in cli.refuses("table .")
+
+
+def test_another_result_of_the_same_name_and_seed_is_a_row_of_its_own():
+    results = [result(4), result(9)]
+    for folder, one in zip("ab", results, strict=True):
+        one._folder = Path(folder, "run")
+    rows = records(*results)
+    assert [rows[f"msp (in {folder})"]["prediction_error"] for folder in "ab"] == [4, 9]
+
+
+def test_different_models_are_not_averaged_as_seeds():
+    rows = records(result(4), result(6, seed=2, parameters=7))
+    assert rows["msp (parameters=7)"]["seeds"] == [2]
+
+
+def test_the_leaderboards_rows_stand_in_order_among_those_on_the_same_data():
+    others = [("good", [result(3)]), ("bad", [result(9)]), ("elsewhere", [result(1, identity="b")])]
+    found = tables([result(5, tier="quick")], others)
+    names = ["good (leaderboard)", "msp", "bad (leaderboard)", "black"]
+    assert [row.name for row in found[0].rows] == names
+    for form in ("text", "markdown", "latex", "csv", "json"):
+        assert "good (leaderboard)" in render(found, form)
+
+
+def test_a_gap_over_seeds_is_welchs_interval_and_one_seed_says_what_it_leaves_out():
+    first, second = [4, 5, 7], [9, 9.5, 12, 13]
+    rows = [
+        result(e, seed=n, method=m)
+        for m, es in (("a", first), ("b", second))
+        for n, e in enumerate(es)
+    ]
+    low, high = stats.ttest_ind(
+        2 * np.array(first), 2 * np.array(second), equal_var=False
+    ).confidence_interval()
+    (said,) = tables(rows)[0].gaps
+    assert (
+        f"a minus b is -11.08, with a 95% interval of {low:.2f} to {high:.2f} over seeds: more"
+        in said
+    )
+
+    errors = np.random.default_rng(0).uniform(9, 11, (2, 40)).astype("f")
+    rows = [
+        result(float(each.mean()) / 2, method=name) for name, each in zip("ab", errors, strict=True)
+    ]
+    for one, each in zip(rows, errors, strict=True):
+        one._folder = Path(one.method)
+        one.folder.mkdir()
+        np.savez(one.folder / "errors.npz", equivariance_error=each)
+    low, high = stats.ttest_rel(*errors.reshape(2, 20, 2).mean(2)).confidence_interval()
+    said = compare(tables(rows)[0], ["a", "b"])[0]
+    assert f"{low:.2f} to {high:.2f} over 20 test pairs: within the noise" in said
+    assert "With one seed of a and of b, it leaves out how much training varies" in said

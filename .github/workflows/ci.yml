@@ -20,4 +20,5 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: .ci/run
+      # As root, which the tests' own Slurm needs.
+      - run: sudo --preserve-env env "PATH=$PATH" .ci/run

@@ -29,6 +29,8 @@ jobs:
         run: .venv/bin/seqsym fetch smallnorb
         continue-on-error: true
       - run: .venv/bin/seqsym leaderboard build --out site
+        env:
+          SEQSYM_REPOSITORY: ${{ github.server_url }}/${{ github.repository }}
       - uses: actions/upload-pages-artifact@v3
         with:
           path: site

@@ -177,7 +177,7 @@ def film_figure(
 def draw_films(model: ScoredModel, data: RunData, result: Result, form: str = "png") -> list[Path]:
     """The figures that need the model."""
     figures: dict[str, Figure | None] = {}
-    test = data.required("test")
+    test, model.warned = data.required("test"), True  # scoring has given any warning
     with scoring(model.model):
         if model.can("rollout") and len(test) > 2:
             figures["swapped"] = swapped(model, test, result.title)

@@ -296,7 +296,8 @@ def _scale(path: Path, array: Any, axes: str) -> float | None:
     ends = np.array([(slab.min(), slab.max()) for slab in _slabs(array, axes)], float)
     low, high = ends.min(), ends.max()
     top = 1 if high <= 1.01 else 65_535 if array.dtype == np.uint16 and high > 255 else 255
-    if not -0.01 * top <= low <= high <= 1.01 * top:
+    # Floats that reach only a few units have been standardised, and are not dark levels.
+    if not -0.01 <= low <= high <= 1.01 * top or (array.dtype.kind == "f" and 1.01 < high < 8):
         raise SeqsymError(
             f"{path} has values from {low:g} to {high:g}. Scale them to 0…1, or to 0…255."
         )

@@ -1,0 +1,164 @@
+"""A user's own sequences."""
+
+import pickle
+import sys
+from pathlib import Path
+
+import av
+import h5py
+import numpy as np
+import pytest
+from helpers import TINY_RUN, only_run, read_json
+from PIL import Image
+
+import seqsym
+from seqsym.generators.clips import read
+
+BENCH = f"bench --method msp --dataset clips --steps 2 {TINY_RUN} --set size=8"
+
+
+def clips(count=20, length=6, side=16):
+    """The top half of a frame is its clip's number, and the bottom half its own."""
+    frames = np.zeros((count, length, side, side), np.uint8)
+    frames[:, :, : side // 2] = 4 * np.arange(count)[:, None, None, None]
+    frames[:, :, side // 2 :] = 20 * np.arange(length)[:, None, None]
+    return frames
+
+
+def everything(source, split="train", **settings):
+    data = seqsym.dataset("clips", split, source=source, settings={"size": 8} | settings)
+    return data.batch(range(len(data)))
+
+
+def told(batch):
+    """The clip and the frame that each frame shows."""
+    return (batch.frames[:, :, 1, 4, 0] / 4).round(), (batch.frames[:, :, 6, 4, 0] / 20).round()
+
+
+def test_every_form_of_array_gives_the_same_data(monkeypatch):
+    monkeypatch.setattr(read, "VALUES_AT_ONCE", 1000)  # less than one clip
+    frames = clips()
+    np.save("a.npy", frames)
+    np.savez_compressed("b.npz", frames=frames[..., None])
+    np.savez("c.npz", frames / 255)
+    np.save("d.npy", np.asfortranarray(frames[:, :, None].astype(np.int64)))
+    with h5py.File("e.h5", "w") as file:
+        file["frames"] = frames.astype(np.float32)
+    expected = everything("a.npy")
+    for name in ("b.npz", "c.npz", "d.npy", "e.h5"):
+        assert everything(name).frames.equal(expected.frames), name
+    clip, frame = told(expected)
+    assert (clip == expected.object[:, None]).all()
+    assert (frame == expected.start["frame"][:, None] + np.arange(3)).all()
+    assert len(set(zip(clip[:, 0].tolist(), frame[:, 0].tolist(), strict=True))) == 16 * 4
+
+
+def test_axes_that_could_be_read_two_ways_must_be_named():
+    np.save("a.npy", clips())
+    np.save("moving.npy", clips().swapaxes(0, 1))
+    with pytest.raises(seqsym.SeqsymError, match="--set axes=NTHW` or `--set axes=TNHW"):
+        everything("moving.npy")
+    assert everything("moving.npy", axes="TNHW").frames.equal(everything("a.npy").frames)
+
+
+def test_splits_share_no_group_and_pairs_share_one(capsys):
+    group = np.arange(60) % 20
+    np.savez("a.npz", frames=clips(60), group=group)
+    train, val, test = (everything("a.npz", split).object for split in ("train", "val", "test"))
+    assert "split them by group: 48 for train, 6 for val, 6 for test" in capsys.readouterr().err
+    assert sum(len(set(group[clip])) for clip in (train, val, test)) == 20
+    assert (group[test[0::2]] == group[test[1::2]]).all()
+    assert (test[0::2] != test[1::2]).all()
+
+
+def test_labels_earn_their_scores_and_without_them_a_dash_has_its_reason(cli):
+    frames, number = (
+        np.random.default_rng(0).integers(0, 256, (60, 4, 8, 8, 3), np.uint8),
+        np.arange(60),
+    )
+    np.save("bare.npy", frames)
+    np.savez("full.npz", frames=frames, group=number // 2, label=number % 3, velocity=number // 2)
+    printed = cli(BENCH, "--source bare.npy --out bare").stdout
+    for score, label in (
+        ("equivariance", "group"),
+        ("class probe", "label"),
+        ("transition probe", "velocity"),
+    ):
+        assert f"The {score} is a dash, since the data has no `{label}`" in printed
+    cli(BENCH, "--source full.npz")
+    metrics = read_json(only_run() / "result.json")["metrics"]
+    assert len(metrics["test"]["equivariance_error"]) == 2
+    assert set(metrics["probe-test"]) == {"transition_probe", "class_probe"}
+    assert "not standard" in cli.refuses("submit runs --name a --leaderboard lb")
+
+
+def test_shards_of_clips_without_groups_are_not_taken_for_pairs(cli):
+    np.save("a.npy", clips(40))
+    cli("generate clips --source a.npy --set size=8")
+    (folder,) = Path("data").glob("clips-*")
+    cli("verify", folder)
+    assert seqsym.dataset(folder, "test")[:].labels() == everything("a.npy", "test").labels()
+    cli(BENCH, "--data", folder)
+    assert "equivariance_error" not in read_json(only_run() / "result.json")["metrics"]["test"]
+
+
+def write_video(path, frames):
+    with av.open(str(path), "w") as video:
+        stream = video.add_stream("ffv1", rate=8, width=16, height=16, pix_fmt="bgr0")
+        for frame in frames:
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(np.dstack([frame] * 3), "rgb24")))
+        video.mux(stream.encode())
+
+
+def test_videos_gifs_and_folders_of_frames_are_read_in_order(capsys, monkeypatch):
+    Path("own").mkdir()
+    for number, frames in enumerate(clips(9, 12)):
+        first, *rest = map(Image.fromarray, frames)
+        if number % 3 == 0:
+            write_video(Path(f"own/{number}.mkv"), frames)
+        elif number % 3 == 1:
+            first.save(f"own/{number}.GIF", save_all=True, append_images=rest)
+        else:
+            Path(f"own/{number}").mkdir()
+            for place, image in enumerate([first, *rest]):
+                image.resize((40, 24), Image.NEAREST).save(f"own/{number}/frame{place}.png")
+    Path("own/broken.mp4").write_text("not a video")
+    Path("own/notes.txt").touch()
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "av", None)
+        with pytest.raises(seqsym.SeqsymError, match="`video` extra"):
+            everything("own")
+    batch = everything("own")
+    assert "Skipped 1 clip(s) in own, such as broken.mp4" in capsys.readouterr().err
+    clip, frame = told(batch)
+    assert (clip == batch.object[:, None]).all()
+    assert (frame == batch.start["frame"][:, None] + np.arange(3)).all()
+    assert len(clip) == 7 * 10
+
+
+def test_an_edited_source_is_read_again_and_a_generator_carries_no_frames():
+    np.save("a.npy", clips(200))
+    data = seqsym.dataset("clips", source="a.npy")
+    before = data[0].frames
+    assert len(pickle.dumps(data)) < 100_000
+    np.save("a.npy", 255 - clips(200))
+    assert seqsym.dataset("clips", source="a.npy")[0].frames.equal(255 - before)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"frames": clips(2, 3)[:, :3], "label": [0, 1]}, "three or more"),
+        ({"frames": clips(9, 2)}, "3 frames or more"),
+        ({"frames": clips()[0]}, "N × T × H × W"),
+        ({"frames": clips() / 38 - 1}, "values from -1 to"),
+        ({"frames": clips() * np.nan}, "values from nan"),
+        ({"frames": clips(), "label": [1, 2]}, "`label` must be 20 long"),
+        ({"a": clips(), "b": clips()}, "no array named `frames`, only a, b"),
+        ({"frames": clips(), "group": np.array([{}] * 20)}, "Cannot read"),
+    ],
+)
+def test_a_mistake_is_named(cli, arrays, cause):
+    np.savez("a.npz", **arrays)
+    assert cause in cli.refuses("generate clips --source a.npz")
+    assert not Path("data").exists()
