@@ -90,7 +90,7 @@ def test_an_edit_to_a_built_in_method_is_another_run_and_the_old_one_still_loads
 def test_a_seed_that_predicts_nan_has_diverged(cli):
     mine = method("def predict(s, x, n): return s.draw(x, n) * (torch.nan if s.gain > 0.7 else 1)")
     assert "seed 1: Diverged" in cli.refuses(BENCH, mine, "--seeds 1,2")
-    assert "2 (1 diverged)" in cli("table runs").stdout
+    assert "1 of 2 (1 diverged)" in cli("table runs").stdout
 
 
 def test_a_seed_that_is_not_finite_far_ahead_does_not_drop_out_of_the_mean(cli):

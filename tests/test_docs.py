@@ -62,3 +62,14 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_copies_in_the_manual_are_current():
+    filled = runpy.run_path(str(ROOT / "scripts/docs.py"))["filled"]
+    for page in PAGES:
+        assert filled(text := page.read_text("utf-8")) == text, "run `python scripts/docs.py`"
+
+
+def test_the_api_reference_has_every_public_name():
+    listed = re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    assert set(seqsym.__all__) <= set(listed)

@@ -179,8 +179,13 @@ NAMES = [f"pixel{n}" for n in range(784)]
             ",".join(["", "label", *NAMES]) + "\n",
             {},
         ),
+        (
+            lambda n, label, pixels: ",".join([*pixels[::-1], str(label), ""]),
+            ",".join([*NAMES[::-1], "label"]) + "\n",
+            {},
+        ),
     ],
-    ids=["plain", "from a spreadsheet", "from OpenML", "from pandas"],
+    ids=["plain", "from a spreadsheet", "from OpenML", "from pandas", "in another order"],
 )
 def test_tables_give_the_same_digits(line, head, saving):
     clean, folder = load_digits(write("clean")).info, tables(line, head, **saving)

@@ -20,6 +20,7 @@ class Task:
     size: int
     """Frames are size × size."""
     channels: int
+    """1 or 3."""
     context: int
     """Frames to infer the motion from."""
     predicted: int

@@ -54,6 +54,8 @@ class _Heading(Record):
 
 
 class Result(Cost, _Heading):
+    """What a run found. It has every field of result.json, which the manual's Formats lists."""
+
     FILE = "result.json"
     CURE = "Delete it, and `seqsym eval` on its folder will score the run again."
 
@@ -71,6 +73,7 @@ class Result(Cost, _Heading):
     commit: str | None
     data: DataSummary
     metrics: dict[str, dict[str, Any]]
+    """By split and then by score, as in `metrics["test"]["equivariance_error"][0]`."""
     baselines: dict[str, dict[str, dict[str, Any]]]
     """The metrics of the no-training baselines on the same data."""
     skipped: dict[str, str] = {}

@@ -35,7 +35,7 @@ _source = click.option(
     help="The source's files, or the embedded sample.  [default: the cache, or a download]",
 )
 _backgrounds = click.option(
-    "--backgrounds", metavar="PATH|sample", help="A folder or tar archive of photos, or the sample."
+    "--backgrounds", metavar="PATH|sample", help="A folder or archive of photos, or the sample."
 )
 scores = click.option(
     "--score",

@@ -53,7 +53,8 @@ class Data(ABC):
 
     @classmethod
     @abstractmethod
-    def load(cls, recipe: Any, locations: Locations) -> "Data": ...
+    def load(cls, recipe: Any, locations: Locations) -> "Data":
+        """Read the sources at `locations.source` and `locations.backgrounds`."""
 
     @property
     @abstractmethod
@@ -61,7 +62,8 @@ class Data(ABC):
         """By their role in the frame."""
 
     @abstractmethod
-    def generator(self, split: Split, seed: int, length: int, count: int) -> Generator: ...
+    def generator(self, split: Split, seed: int, length: int, count: int) -> Generator:
+        """One split, with sequences of `length` frames."""
 
     def renderer(self) -> dict[str, str]:
         """What the pixels depend on besides the recipe and the sources. It is made ready."""
@@ -132,7 +134,7 @@ class Drawn(Data):
 
 
 class Family(NamedTuple):
-    """A kind of dataset."""
+    """A kind of dataset: the class of its recipes, and the class that makes their data."""
 
     recipe: type[Recipe]
     data: type[Data]

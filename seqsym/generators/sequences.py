@@ -41,12 +41,17 @@ class Batch(NamedTuple):
     frames: Tensor
     """uint8, B × T × H × W × C."""
     index: Tensor  # type: ignore[assignment]  # the label's name hides tuple.index
+    """Each sequence's place in its split."""
     label: Tensor
+    """The class of its object."""
     object: Tensor | Sequence[str]
     """A row of the source, or for ShapeNet a model's id."""
     start: dict[str, Tensor]
+    """Each factor's value in the first frame, by the factor's name."""
     velocity: dict[str, Tensor]
+    """What each factor gains with every frame."""
     acceleration: dict[str, Tensor]
+    """What each velocity gains with every frame."""
 
     @classmethod
     def from_labels(cls, frames: Tensor, labels: Sequence[dict[str, Any]]) -> "Batch":
@@ -209,7 +214,8 @@ class Generator(Sequences):
         self.split, self.seed, self.length, self.count = split, seed, length, count
 
     @abstractmethod
-    def draw(self, indices: Integers) -> Factors: ...
+    def draw(self, indices: Integers) -> Factors:
+        """The factors of these sequences, from `draws` alone."""
 
     @abstractmethod
     def render(self, factors: Factors, device: Device = "cpu") -> Tensor:

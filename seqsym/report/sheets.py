@@ -98,7 +98,11 @@ def count(parameters: int) -> str:
 def costs(row: Row) -> list[Cell]:
     diverged = sum(result.status == "diverged" for result in row.results)
     return [
-        Cell(f"{len(row.seeds)} ({diverged} diverged)" if diverged else f"{len(row.seeds) or ''}"),
+        Cell(
+            f"{len(row.seeds) - diverged} of {len(row.seeds)} ({diverged} diverged)"
+            if diverged
+            else f"{len(row.seeds) or ''}"
+        ),
         Cell("" if row.parameters is None else count(row.parameters)),
         Cell("" if row.training_seconds is None else duration(row.training_seconds)),
         Cell("" if row.sequences is None else f"{row.sequences:,}"),

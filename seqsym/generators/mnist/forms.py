@@ -206,23 +206,21 @@ def _read_csv(path: Path) -> tuple[NDArray[Any], NDArray[Any]]:
         raise ValueError("it is over the limit of 1 GiB")
     lines = [line for line in content.decode("utf-8-sig").splitlines() if re.search(r"\w", line)]
     delimiter = max(",;\t", key=lines[-1].count)
-    header = [name.strip('" ') for name in lines[0].lower().split(delimiter)]
-    has_header = any(re.match("[a-z]", name) for name in header) or header[-3:] == [
-        "782",
-        "783",
-        "784",
-    ]
-    rows = np.loadtxt(lines[has_header:], np.float32, delimiter=delimiter, quotechar='"', ndmin=2)
+    lines = [line.rstrip(f"{delimiter} ") for line in lines]
+    names = [name.strip('" ') for name in lines[0].lower().split(delimiter)]
+    has_header = any(re.match("[a-z]", name) for name in names) or names[-2:] == ["783", "784"]
+    rows = np.loadtxt(lines[has_header:], np.float32, None, delimiter, quotechar='"', ndmin=2)
     if rows.shape[1] == PIXELS + 2 and (np.diff(rows[:, 0]) == 1).all():  # pandas wrote its index
-        rows, header = rows[:, 1:], header[1:]
-    if rows.shape[1] != PIXELS + 1:
+        rows, names = rows[:, 1:], names[1:]
+    if not rows.shape[1] == len(names) == PIXELS + 1:
         raise ValueError(f"it has {rows.shape[1]} columns, in place of a label and {PIXELS} pixels")
-    # A corner of MNIST's digits is always black.
-    last = header[-1] in ("label", "class", "target") or (
-        rows[:, -1].any() and not rows[:, 0].any()
-    )
-    pixels, labels = (rows[:, :-1], rows[:, -1]) if last else (rows[:, 1:], rows[:, 0])
-    return pixels.reshape(-1, 28, 28), labels
+    # Where no name says which is the label, a corner of MNIST's digits is always black.
+    label = PIXELS if rows[:, -1].any() and not rows[:, 0].any() else 0
+    label = next((n for n, name in enumerate(names) if name in ("label", "class", "target")), label)
+    pixels = [column for column in range(PIXELS + 1) if column != label]
+    if has_header:  # pixel7, or 1x8
+        pixels.sort(key=lambda column: list(map(int, re.findall(r"\d+", names[column]))))
+    return rows[:, pixels].reshape(-1, 28, 28), rows[:, label]
 
 
 def _as_bytes(array: NDArray[Any]) -> Pixels:
