@@ -37,8 +37,8 @@ STRUCTURE = Panel(
 _LAWS = {
     "composition": "Two motions in turn have the product of their matrices: M(g·h) = M(g)·M(h).",
     "inverse": "A motion backwards has the inverse matrix: M(g⁻¹)·M(g) = I.",
-    "orbit": "M(g) is the same wherever the object starts.",
-    "spectrum": "M(g) has the same eigenvalues for another object.",
+    "orbit": "The matrix of a motion is the same wherever the object starts.",
+    "spectrum": "The matrix of a motion has the same eigenvalues for another object.",
 }
 LAWS = Panel(
     "laws",
