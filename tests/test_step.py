@@ -11,6 +11,7 @@ from helpers import TINY_RUN, needs_gpu, only_run, read_json
 import seqsym
 from seqsym.baselines.method import gpu_ready, is_gpu_ready
 from seqsym.baselines.muon import Muon
+from seqsym.baselines.networks.layers import MixedPrecision
 from seqsym.baselines.networks.literal import literal
 from seqsym.baselines.networks.small import SmallNetwork
 from seqsym.baselines.presets import Training
@@ -81,6 +82,19 @@ def test_bfloat16_still_learns():
     losses = [stepper(frames, step)[""] for step in range(60)]
     assert set(kinds) == {torch.bfloat16}
     assert losses[-1] < 0.3 * losses[0]
+
+
+def test_only_a_bfloat16_convs_backward_keeps_to_one_thread(monkeypatch):
+    events = []
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    monkeypatch.setattr(torch, "set_num_threads", events.append)
+    layers = MixedPrecision(torch.nn.Conv2d(1, 1, 1), torch.nn.Linear(2, 2))
+    layers[1].bias.register_hook(lambda _: events.append("linear"))
+    for use_bfloat16, expected in ((False, ["linear"]), (True, ["linear", 1, 4])):
+        events.clear()
+        layers.use_bfloat16 = use_bfloat16
+        layers(torch.ones(1, 1, 2, 2)).sum().backward()
+        assert events == expected
 
 
 def test_a_resumed_optimiser_keeps_the_channels_last_layout(tmp_path):

@@ -77,8 +77,10 @@ def legend(panel: Panel) -> list[str]:
     ways = []
     for way in ("lower", "higher"):
         if titles := [column.title for column in columns if column.better == way]:
-            which = "" if len(titles) == len(columns) else f" for {', '.join(titles)}"
-            ways.append(f"{way.capitalize()} is better{which}.")
+            *others, last = titles
+            named = f"{', '.join(others)} and {last} columns" if others else f"{last} column"
+            where = "" if len(titles) == len(columns) else f" in the {named}"
+            ways.append(f"{way.capitalize()} is better{where}.")
     return [*filter(None, [panel.about]), *meanings, *ways]
 
 

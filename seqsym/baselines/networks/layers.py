@@ -32,8 +32,23 @@ class MixedPrecision(nn.Sequential):
     use_bfloat16 = False
 
     def forward(self, x: Tensor) -> Tensor:
-        layers: Any = super().forward
         if not (self.use_bfloat16 and self.training):
-            return layers(x)
+            return super().forward(x)  # type: ignore[no-untyped-call]
         with torch.autocast(x.device.type, torch.bfloat16):
-            return layers(x).float()
+            for layer in self:
+                x = layer(x)
+                if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+                    _backward_on_one_thread(x)
+        return x.float()
+
+
+def _backward_on_one_thread(output: Tensor) -> None:
+    """For a CPU's bfloat16 conv, whose threads spin at a barrier after each image's gradient.
+
+    No setting shortens that spin, and beside other work it costs a time slice every time.
+    """
+    if torch.compiler.is_compiling() or not output.is_cpu or output.grad_fn is None:
+        return
+    if (threads := torch.get_num_threads()) > 1:
+        output.grad_fn.register_prehook(lambda _: torch.set_num_threads(1))
+        output.grad_fn.register_hook(lambda *_: torch.set_num_threads(threads))
