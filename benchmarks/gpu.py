@@ -21,7 +21,9 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-sys.path.insert(0, str(Path(__file__).parent))  # for training.py, however this is started
+# For training.py and for seqsym, however this is started and whether or not that is installed.
+sys.path.insert(0, str(Path(__file__).parent))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import torch
 from training import batches, build, compare
@@ -51,6 +53,11 @@ class Trial:
     source: str | None
     out: Path
     tiny: bool
+
+    @property
+    def conditions(self) -> Found:
+        """A stage that has passed under others, as in a rehearsal, has not passed under these."""
+        return {"hardware": hardware(self.device), "tiny": self.tiny, "source": self.source}
 
     def run(self, method: str = "msp", **settings: Any) -> Run:
         """In the paper tier, with the paper's preset."""
@@ -163,7 +170,7 @@ def do_stage(name: str, trial: Trial) -> None:
     except Exception as error:
         traceback.print_exception(error)
         found = {"passed": False, "error": f"{type(error).__name__}: {error}"}
-    about = {"seconds": round(time.monotonic() - began), "hardware": hardware(trial.device)}
+    about = {"seconds": round(time.monotonic() - began)} | trial.conditions
     write_file(
         trial.out / f"{name}.json",
         json.dumps(found | about | versions() | {"commit": commit()}, indent=1),
@@ -208,17 +215,16 @@ def main() -> None:
     parser.add_argument("--inside", help=argparse.SUPPRESS)
     given = parser.parse_args()
     out = given.out.with_suffix("") if given.out.suffix == ".json" else given.out
+    trial = Trial(choose_device(given.device), given.source, out, given.tiny)
     if given.inside:
-        return do_stage(
-            given.inside, Trial(choose_device(given.device), given.source, out, given.tiny)
-        )
+        return do_stage(given.inside, trial)
 
-    choose_device(given.device)
     summary = {}
     for name in given.stage or STAGES:
         path = out / f"{name}.json"
         found = json.loads(path.read_bytes()) if path.exists() and not given.stage else {}
-        summary[name] = found if found.get("passed") else supervise(name, sys.argv[1:], out)
+        done = found.get("passed") and trial.conditions.items() <= found.items()
+        summary[name] = found if done else supervise(name, sys.argv[1:], out)
         print(f"{name}: {json.dumps(summary[name])}", flush=True)
         if out != given.out:
             write_file(given.out, json.dumps(summary, indent=1))

@@ -1,6 +1,7 @@
 """`seqsym.dataset`, `seqsym.run` and `seqsym.evaluate`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,8 @@ from seqsym.plugins import refuse_while_loading
 from seqsym.report.films import draw_films
 from seqsym.report.formats import summary
 from seqsym.scores.model import TRIAL_SEQUENCES, ScoredModel
-from seqsym.scores.suite import SCORES, score_model
+from seqsym.scores.score import Metrics
+from seqsym.scores.suite import SCORES, disagreements, score_model
 from seqsym.settings import validate
 from seqsym.shards.read import StoredSplit, is_folder, read_manifest
 from seqsym.sources.source import Unavailable
@@ -201,7 +203,7 @@ def evaluate(
         model: Has any of a method's calls, on NumPy arrays. A torch module is given tensors.
         dataset: What to score it on; by default that of `trained_on`, or else the tier's own.
         name: Its row in tables; by default its class's name. Scoring the same name, seed and data
-            again replaces the result.
+            again replaces the result, and keeps a copy of one that disagrees.
         training_sequences: How many it was trained on. A standard result must declare this,
             unless `trained_on` is a tier's whole budget.
         parameters: How many it has, if it is not a torch module.
@@ -286,16 +288,29 @@ def evaluate(
             "Give `trained_on=` to have it checked."
         )
     with exclusive(folder := Path(out).expanduser() / setup.folder_name()):
-        again = ", in the place of the result there" if (folder / Result.FILE).exists() else ""
-        notice(f"{setup.title}: scoring, into {folder}{again}")
+        notice(f"{setup.title}: scoring, into {folder}")
         own = [SCORES.recall(name, code) for name, code in setup.scores.items()]
-        result = write_result(
-            setup, found, cost, score_model(scored, found.split, own), folder, *reasons
-        )
+        scored_now = score_model(scored, found.split, own)
+        _keep_if_different(folder, scored_now.metrics)
+        result = write_result(setup, found, cost, scored_now, folder, *reasons)
     if result.metrics:
         draw_films(scored, found, result)
     show(summary([result]))
     return result
+
+
+def _keep_if_different(folder: Path, metrics: Metrics) -> None:
+    """One name may stand for another model each time, so the newest result is the folder's."""
+    if not (path := folder / Result.FILE).exists():
+        return
+    with suppress(SeqsymError):  # one that is cut off has nothing to keep
+        if gap := next(disagreements(Result.read(folder).metrics, metrics), None):
+            kept = folder / f"earlier-result-{len(list(folder.glob('earlier-*'))) + 1}.json"
+            path.rename(kept)
+            notice(
+                f"This scoring disagrees with the one before, which is kept as {kept}: {gap}. "
+                "Give each model a `name` of its own, to have both in a table."
+            )
 
 
 def _training_data(given: object) -> Sequences | None:

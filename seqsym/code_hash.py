@@ -4,6 +4,7 @@ import ast
 import hashlib
 import inspect
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -47,17 +48,41 @@ class Code(BaseModel, frozen=True):
         inside = (key for key, path in self.files.items() if path == named)
         return next((key for key in inside if not Path(key).anchor and ".." not in key), None)
 
+    def file_to_run(self, main: Path) -> Path | None:
+        """The file that defines it, if the files still have this hash. None is run to find out."""
+        if self.files:
+            return main if self.describes(main) else None
+        # The first release did not list the files. They were the class's own and a base's, each
+        # with those beside it that it imports; `main` was not among them if it only imports it.
+        symbol, near = (self.reference or "").rpartition(":")[2], _with_neighbours(main)
+        roots = [*main.parents[:3], *map(Path, sys.path), *_folders_named_in(main)]
+        reached = files_imported(main, [root.resolve() for root in roots if root.is_dir()])
+        for key, path in reached.items():
+            theirs = _with_neighbours(path, key.count("/"))
+            for file, files in ((main, near | theirs), (path, theirs)):
+                if _hash([symbol], files) == self.sha256:
+                    return file
+        return None
+
     def describes(self, main: Path, copy: Path | None = None) -> bool:
         """Whether the files, or those in a copy of them, still have this hash. None is run."""
-        if not self.files:
-            symbol = (self.reference or "").rpartition(":")[2]
-            return _hash([symbol], files_imported(main, [main.parent]).values()) == self.sha256
         paths = [
             copy / key if copy and not is_installed(Path(path)) else Path(path)
             for key, path in self.files.items()
         ]
         there = main in paths and all(path.is_file() for path in paths)
         return there and _hash(self.names, paths) == self.sha256
+
+
+def _with_neighbours(path: Path, depth: int = 0) -> set[Path]:
+    return set(files_imported(path, [path.parents[depth]]).values())
+
+
+def _folders_named_in(path: Path) -> list[Path]:
+    """What its lines about `sys.path` may add to that."""
+    lines = re.findall(rb"sys\.path.*", path.read_bytes())
+    named = re.findall(rb"""["']([^"'\0]{1,250})["']""", b" ".join(lines))
+    return [home / os.fsdecode(name) for name in named for home in path.parents[:2]]
 
 
 def code_of(

@@ -121,12 +121,14 @@ class Lookup(Generic[Value]):
         # We record only real, absolute paths. Any other could point into a stranger's folder.
         is_there = file.is_file() and file == file.resolve()
         is_there &= not (run and file.is_relative_to(run.resolve()))
-        if is_there and code.describes(file):
-            value, home = load_class(str(code.reference)), None
+        if is_there and (checked := code.file_to_run(file)):
+            value, home = load_class(f"{checked}:{symbol}"), None
         elif code.main and code.describes(copy / code.main, copy):
             value, home = vars(_load_file(copy / code.main, posing_as=file))[symbol], copy
         else:
             how = "has been edited since the run" if is_there else "is not where it was when it ran"
+            if is_there and not code.files:
+                how += ", or has parts that the first release hashed but did not list"
             kept = _copy_in(run, code) / code.main if run and code.main else None
             hint = (
                 f" The run has a copy, to be read first: {kept}:{symbol}"

@@ -149,6 +149,8 @@ def validate(model: type[Model], values: Any, where: object) -> Model:
     except ValidationError as error:
         problems = "; ".join(_explain(model, problem) for problem in error.errors()[:5])
         raise SeqsymError(f"In {where}: {problems}.") from None
+    except OverflowError:
+        raise SeqsymError(f"In {where}: a number is too large to compute with.") from None
 
 
 def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:

@@ -1,3 +1,4 @@
+import gzip
 import io
 import shutil
 import struct
@@ -204,3 +205,38 @@ def test_imagenets_tar_of_tars_is_read_up_to_each_classs_share(monkeypatch, caps
     monkeypatch.setattr(pictures, "MAX_FILES", 5)
     load_backgrounds(outer)
     assert "the first 2 files are used" in capsys.readouterr().err
+
+
+def test_a_run_of_the_first_release_gets_the_split_that_it_had(few_crops):
+    Path("flat").mkdir()
+    for number, folder in enumerate(["train"] * 4 + ["valid"] * 2):
+        Path("filed", folder).mkdir(parents=True, exist_ok=True)
+        for place in ("flat", f"filed/{folder}"):
+            photo(number).save(f"{place}/{number}.png")
+    first, today = (load_backgrounds(place).info for place in ("flat", "filed"))
+    assert first != today
+    assert load_backgrounds("filed", [first.sha256]).info == first
+    assert load_backgrounds("filed", ["0" * 64]).info == today
+
+
+def test_a_stray_file_beside_imagenets_tars_changes_nothing(few_crops):
+    Path("one").mkdir()
+    for number in range(3):
+        photo(number).save("one/a.png")
+        shutil.make_archive(f"tars/n{number}", "tar", "one")
+    clean = load_backgrounds("tars").info
+    Path("tars/Thumbs.db").write_bytes(b"\0")
+    assert load_backgrounds("tars").info == clean
+
+
+def test_a_sound_archive_that_is_not_read_is_not_to_be_downloaded_again():
+    Path("one").mkdir()
+    photo(0).save("one/a.png")
+    content = bytearray(Path(shutil.make_archive("a", "zip", "one")).read_bytes())
+    Path("a.zip.gz").write_bytes(gzip.compress(content))
+    content[content.rindex(b"PK\1\2") + 10] = 9  # the compression is Deflate64
+    Path("a.zip").write_bytes(content)
+    for name in ("a.zip", "a.zip.gz"):
+        with pytest.raises(SeqsymError, match=r"(?i)unpack") as raised:
+            load_backgrounds(name)
+        assert "again" not in str(raised.value)

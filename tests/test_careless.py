@@ -258,3 +258,93 @@ def test_png_shards_need_room_and_workers_have_a_bound(cli, monkeypatch):
     usage = shutil.disk_usage(".")._replace(free=10**7)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     assert "GB free" in cli.refuses(command, "--out big")
+
+
+def test_a_seed_whose_features_are_nan_has_diverged_if_it_has_no_decoder(cli):
+    features = "def features(s, x): return x.mean((2, 3)) * (torch.nan if s.gain > 0.7 else 1)"
+    assert "seed 1: Diverged" in cli.refuses(
+        BENCH, method("predict = None", features), "--seeds 1,2"
+    )
+    assert "1 of 2 (1 diverged)" in cli("table runs").stdout
+
+
+def test_a_users_score_is_replaced_only_when_its_code_is_edited(cli):
+    code = "import seqsym\n@seqsym.score()\ndef s(model, splits): return float(open('n').read())"
+    Path("own.py").write_text(code)
+    Path("n").write_text("37")
+    cli(BENCH, method("pass"), "--score own.py:s")
+    Path("n").write_text("78")
+    assert "s is 78 here, and was 37" in cli.refuses("eval", only_run(), "--score own.py:s")
+    Path("own.py").write_text(f"{code} + 1")
+    cli("eval", only_run(), "--score own.py:s")
+    assert read_json(only_run() / "result.json")["metrics"]["own"] == {"s": 79}
+
+
+def test_evaluate_keeps_an_earlier_result_that_disagrees(capsys):
+    class Flat:
+        def __init__(self, level):
+            self.level = level
+
+        def predict(self, context, steps):
+            return np.full_like(context[:, -1:], self.level).repeat(steps, 1)
+
+    first, _, last = (seqsym.evaluate(Flat(n), tier="quick", settings=TINY) for n in (0, 0, 1))
+    assert capsys.readouterr().err.count("disagrees with the one before") == 1
+    assert read_json(last.folder / "earlier-result-1.json")["metrics"] == first.metrics
+
+
+def test_frames_from_minus_one_to_one_get_the_warning_even_if_they_are_not_dark(cli):
+    noise = "def predict(s, x, n): return 2 * torch.rand_like(s.draw(x, n)) - 1"
+    assert "Frames are in 0…1" in cli(BENCH, method(noise), "--dev").stderr
+
+
+def test_a_subclasss_own_predict_counts_in_the_warm_up():
+    class Brighter(MSP):
+        def predict(self, context, steps=1):
+            return super().predict(context, steps) + 10
+
+    model, frames = Brighter(seqsym.Task(8, 1, 2, 1), "small", m=32), torch.rand(2, 3, 1, 8, 8)
+    drawn = torch.cat([model.decode(model.encode(frames[:, :2])), model.predict(frames[:, :2])], 1)
+    torch.testing.assert_close(model.warmup_loss(frames), (drawn - frames).square().sum() / 6)
+
+
+def test_the_warm_up_sets_nothing_on_a_users_own_method(cli):
+    lines = "def warming_up(s): return 1", "def loss(s, x): return s.warming_up() * super().loss(x)"
+    assert "Trained in" in cli(BENCH, method(*lines), "--dev --set warmup=0.5").stderr
+
+
+VARIANTS = """
+from seqsym.baselines.msp import MSP
+from seqsym.baselines.networks import Autoencoder
+
+class Bare(MSP):
+    def loss(self, x): return (self.decode(self.encode(x)) - x).square().sum()
+
+class Centred(MSP):
+    def __init__(self, task, centring: bool = True, **options):
+        super().__init__(task, centring=centring, **options)
+
+class Coder(Autoencoder): pass
+"""
+
+
+def test_a_variant_is_told_of_a_prior_that_it_misses_and_can_turn_one_off(cli):
+    Path("my.py").write_text(VARIANTS)
+    assert (
+        "Use `decode_over`" in cli(BENCH, "my.py:Bare --dev --dataset mnist-leaves --out a").stderr
+    )
+    printed = cli(BENCH, "my.py:Centred --dev --dataset mnist-leaves --set centring=false")
+    assert "decode_over" not in printed.stderr
+    assert not seqsym.load(only_run()).nets.centring
+    assert MethodSpec("Coder", plugins.load_class("my.py:Coder")).built_in_sha256
+
+
+def test_a_dry_run_approves_only_what_would_run_and_be_standard(cli):
+    dry = "bench --dry-run --device cpu --method"
+    assert "not standard (scored on" in cli(dry, "msp --tier paper --set counts.test=32").stdout
+    assert "even" in cli.refuses(dry, "nft --tier quick --set a=15")
+
+
+def test_a_huge_number_from_python_gets_a_message():
+    with pytest.raises(seqsym.SeqsymError, match="too large"):
+        seqsym.dataset("mnist", source="sample", settings={"angle.velocity": 10**400})

@@ -162,3 +162,34 @@ def test_a_mistake_is_named(cli, arrays, cause):
     np.savez("a.npz", **arrays)
     assert cause in cli.refuses("generate clips --source a.npz")
     assert not Path("data").exists()
+
+
+@pytest.mark.parametrize("others", [["Test"], ["valid"], ["valid", "test"]])
+def test_train_and_test_folders_give_the_split_and_are_no_classes(capsys, others):
+    folders = ["train"] * 3 + others
+    for number, frames in enumerate(clips(4 * len(folders))):
+        folder = Path("own", folders[number // 4], "walk" if number % 2 else "run")
+        folder.mkdir(parents=True, exist_ok=True)
+        first, *rest = map(Image.fromarray, frames)
+        first.save(folder / f"{number}.gif", save_all=True, append_images=rest)
+    train, val, test = (
+        set(told(everything("own", split))[0].flatten().tolist()) for split in read.SPLITS
+    )
+    assert "in 2 class(es), and split them by folder" in capsys.readouterr().err
+    assert test == set(range(4 * len(folders))[-4:])
+    assert sorted([*train, *val]) == list(range(4 * len(folders) - 4))
+    assert len(val) == (4 if len(others) == 2 else 1)
+
+
+def test_one_test_group_has_a_warning_and_no_transition_probe(cli):
+    np.savez("a.npz", frames=clips(60), group=np.arange(60) % 6, velocity=np.arange(60) % 6)
+    printed = cli(BENCH, "--source a.npz")
+    assert "test has only 1 group(s)" in printed.stderr
+    assert "The transition probe is a dash, since a `velocity` does not vary" in printed.stdout
+
+
+def test_time_as_the_last_axis_must_be_named_and_bytes_of_0_and_1_are_black_and_white():
+    np.save("a.npy", np.moveaxis(clips() > 30, 1, -1).astype(np.uint8))
+    with pytest.raises(seqsym.SeqsymError, match="axes=NHWT"):
+        everything("a.npy")
+    assert everything("a.npy", axes="NHWT").frames.unique().tolist() == [0, 255]

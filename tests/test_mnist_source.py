@@ -191,6 +191,8 @@ def test_tables_give_the_same_digits(line, head, saving):
     clean, folder = load_digits(write("clean")).info, tables(line, head, **saving)
     assert load_digits(folder).info == load_digits("csv/mnist_test.csv").info == clean
     assert load_digits(shutil.make_archive("archive", "zip", folder)).info == clean
+    shutil.copy("csv/mnist_train.csv", "csv/fashion-mnist_test.csv")
+    assert load_digits("csv/mnist_train.csv").info == clean
 
 
 def test_hugging_faces_parquet_gives_the_same_digits():

@@ -1,5 +1,6 @@
 """The leaderboard that the repository holds."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -75,3 +76,17 @@ def test_shipped_weights_score_again_as_their_row_says(cli, shared, name):
     shutil.copytree(LEADERBOARD, "lb", ignore=shutil.ignore_patterns("verified"))
     cli(f"leaderboard verify {name} --leaderboard lb --source", shared("data/mnist"))
     assert Path(f"lb/verified/{name}.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("score", "cause"),
+    [("prediction_error", "baseline black is not ours"), ("equivariance_error", "only prediction")],
+)
+def test_a_result_from_elsewhere_cannot_bring_baselines_of_its_own(cli, score, cause):
+    path = shutil.copytree(LEADERBOARD, Path("lb")) / "results/msp-compact.json"
+    entry = read_json(path)
+    for run in entry["runs"]:
+        run["origin"], run["data"]["identity"] = "external", "0" * 64
+        run["baselines"]["black"]["test"][score] = [999.0] * 8
+    path.write_text(json.dumps(entry))
+    assert cause in cli.refuses("leaderboard check --leaderboard lb")

@@ -18,7 +18,10 @@ from helpers import contents, only_run, read_json
 from safetensors.torch import load_file
 
 import seqsym
-from seqsym.baselines.registry import BUILT_IN
+from seqsym import plugins
+from seqsym.baselines.registry import BUILT_IN, METHODS
+from seqsym.code_hash import Code
+from seqsym.files import json_hash
 
 RELEASED = Path(__file__).parent / "released"
 GENERATE = {
@@ -128,3 +131,36 @@ def test_each_method_computes_what_it_did(case):
     gradient = torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
     found = [len(gradient), loss.item(), gradient.norm().item()]
     assert found == pytest.approx(LOSSES[case], rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("main", "hashed"),
+    [
+        ("from impl import Mine", ["impl.py"]),
+        (
+            "import sys, os\nsys.path.append(os.path.dirname(__file__) + '/' + '../lib')\n"
+            "from far import Far\nclass Mine(Far): pass",
+            ["main.py", "../lib/far.py"],
+        ),
+    ],
+)
+def test_a_class_that_is_imported_or_has_a_base_elsewhere_is_found_by_its_first_hash(
+    monkeypatch, main, hashed
+):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for name, text in {
+        "own/main.py": main,
+        "own/impl.py": "import seqsym\nclass Mine(seqsym.Method): pass",
+        "lib/far.py": "import seqsym\nclass Far(seqsym.Method): pass",
+    }.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+    texts = sorted(hashlib.sha256(Path("own", name).read_bytes()).hexdigest() for name in hashed)
+    code = Code(
+        reference=f"{Path('own/main.py').resolve()}:Mine", sha256=json_hash([["Mine"], texts])
+    )
+    assert METHODS.recall("Mine", code).value.__name__ == "Mine"
+    monkeypatch.setattr(plugins, "_MET", {})
+    Path("own", hashed[-1]).write_text("raise SystemExit")
+    with pytest.raises(seqsym.SeqsymError, match="has been edited"):
+        METHODS.recall("Mine", code)

@@ -167,3 +167,12 @@ def test_a_gap_over_seeds_is_welchs_interval_and_one_seed_says_what_it_leaves_ou
     said = compare(tables(rows)[0], ["a", "b"])[0]
     assert f"{low:.2f} to {high:.2f} over 20 test pairs: within the noise" in said
     assert "With one seed of a and of b, it leaves out how much training varies" in said
+
+
+@pytest.mark.parametrize(("dataset", "ranked"), [("3dshapes", True), ("mnist-bg-4", False)])
+def test_published_rows_are_among_the_leaderboards_only_if_their_data_is_ours(dataset, ranked):
+    (table,) = tables([result(40, dataset=dataset, tier="paper", method="mine")], [])
+    assert table.rows[0].name == ("msp (published)" if ranked else "mine")
+    assert [row.name for row in table.rows if "equivariance_error" in row.best] == (
+        ["msp (published)"] if ranked else []
+    )

@@ -52,7 +52,7 @@ class Isometry(MSP):
         return nearest_rotation(self.kernel() * (latents[:, 1:] @ latents[:, :-1].mT).sum(1))
 
     def loss(self, frames: Tensor) -> Any:
-        return self._terms(frames, decodes_context=self.warming_up)
+        return self._terms(frames, decodes_context=self.in_warmup_steps)
 
     def warmup_loss(self, frames: Tensor) -> Any:
         return self._terms(frames, decodes_context=True)

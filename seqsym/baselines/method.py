@@ -52,9 +52,6 @@ class Method(nn.Module):
     docs/extending.md lists the optional extras, such as an optimiser of its own.
     """
 
-    warming_up = False
-    """True while the warm-up calls `loss`, as it does where that overrides `warmup_loss`'s."""
-
     def __init__(self, task: Task) -> None:
         super().__init__()
         self.task = task

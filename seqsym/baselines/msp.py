@@ -81,7 +81,7 @@ class ReconstructionMSP(MSP):
         return latents[:, :1], self.advance(latents[:, 0], self.fit(latents), frames.shape[1] - 1)
 
     def loss(self, frames: Tensor) -> Tensor:
-        if self.warming_up:
+        if self.in_warmup_steps:
             return self.warmup_loss(frames)
         _, rolled = self._rolled_from_first(frames)
         return frame_error(self.decode_over(rolled, frames[:, 0]), frames[:, 1:]).mean()

@@ -12,6 +12,9 @@ from seqsym.baselines.networks import Autoencoder
 class Predictor(Autoencoder, ABC):
     """An autoencoder that predicts frames by way of their latents."""
 
+    in_warmup_steps = False
+    """True while the warm-up calls `loss`, as it does if a subclass overrides that alone."""
+
     @abstractmethod
     def future(self, context: Tensor, latents: Tensor, steps: int) -> Tensor:
         """The next B × steps × a × m latents, given the context's frames and their latents."""
@@ -21,7 +24,7 @@ class Predictor(Autoencoder, ABC):
 
     def loss(self, frames: Tensor) -> Tensor:
         """The mean error of the frames that follow the context."""
-        if self.warming_up:
+        if self.in_warmup_steps:
             return self.warmup_loss(frames)
         context, truth = frames[:, : self.task.context], frames[:, self.task.context :]
         return frame_error(self.predict(context, truth.shape[1]), truth).mean()
@@ -29,9 +32,13 @@ class Predictor(Autoencoder, ABC):
     def warmup_loss(self, frames: Tensor) -> Tensor:
         """The loss with the decoded context frames in its mean, which teaches the decoder early."""
         context = frames[:, : self.task.context]
-        latents = self.encode(context)
-        future = self.future(context, latents, frames.shape[1] - self.task.context)
-        drawn = self.decode_over(torch.cat([latents, future], dim=1), context[:, -1])
+        latents, steps = self.encode(context), frames.shape[1] - self.task.context
+        if type(self).predict is Predictor.predict:  # which can share the latents
+            latents = torch.cat([latents, self.future(context, latents, steps)], dim=1)
+            drawn = self.decode_over(latents, context[:, -1])
+        else:
+            decoded = self.decode_over(latents, context[:, -1])
+            drawn = torch.cat([decoded, self.predict(context, steps)], dim=1)
         return frame_error(drawn, frames).mean()
 
 

@@ -18,9 +18,10 @@ from seqsym.baselines.isometry import Isometry
 from seqsym.baselines.method import Task, can, declarations
 from seqsym.baselines.msp import MSP, BlockMSP, ReconstructionMSP, SecondOrderMSP
 from seqsym.baselines.muon import Muon
-from seqsym.baselines.networks import NETWORKS
+from seqsym.baselines.networks import NETWORKS, Autoencoder
 from seqsym.baselines.neural import NeuralM, NeuralTransition
 from seqsym.baselines.nft import NFT
+from seqsym.baselines.predictor import Predictor
 from seqsym.code_hash import Code, built_in_hash
 from seqsym.errors import SeqsymError
 from seqsym.plugins import Lookup, Plugin, explained, names_a_file
@@ -48,6 +49,7 @@ METHODS = Lookup(
     "--method FILE.py:Class, or with `method=` in Python",
 )
 _NO_VALUE = (None, math.inf, -math.inf)
+_BASES = (Autoencoder, Predictor)
 _NAMES = {cls: name for name, cls in BUILT_IN.items()}
 
 
@@ -68,7 +70,8 @@ class MethodSpec:
     @property
     def built_in_sha256(self) -> str | None:
         """Of our own methods and networks that it is made of."""
-        modules = [base.__module__ for base in self.cls.__mro__ if base in _NAMES]
+        ours = (base for base in self.cls.__mro__ if base in _NAMES or base in _BASES)
+        modules = [base.__module__ for base in ours]
         return built_in_hash(*modules, Muon.__module__) if modules else None
 
     @property

@@ -70,6 +70,8 @@ def _weight_bytes(run: Run) -> int:
 
 def dry_run(runs: Sequence[Run]) -> Iterator[str]:
     """A line for each run: how far it is, its cost, whether it is standard, and its folder."""
+    for run in {run.kind: run for run in runs}.values():
+        _weight_bytes(run)  # which refuses a model that cannot be built
     width = max(len(run.title) for run in runs)
     for run in runs:
         state = "begun" if (run.folder / CHECKPOINT).exists() else "to do"

@@ -280,7 +280,8 @@ def _decide_priors(method: MethodSpec, recipe: Recipe, values: Values) -> None:
         on_black = not recipe.has_background or values.get("background") is True
         values["centring"] = compact and recipe.suits_centring and on_black
     for key in ("background", "centring"):  # one that is off is no part of a run's identity
-        if values.get(key) is False:
+        option = method.options.model_fields.get(key)
+        if values.get(key) is False and not (option and option.default):
             del values[key]
 
 

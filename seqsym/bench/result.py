@@ -57,7 +57,10 @@ class Result(Cost, _Heading):
     """What a run found. It has every field of result.json, which the manual's Formats lists."""
 
     FILE = "result.json"
-    CURE = "Delete it, and `seqsym eval` on its folder will score the run again."
+    CURE = (
+        "Delete it, and score the run again: with `seqsym eval` on its folder, or with "
+        "seqsym.evaluate if that made it."
+    )
 
     origin: Literal["bench", "imported", "external"] = "bench"
     preset: str | None = None

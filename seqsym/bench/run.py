@@ -32,7 +32,7 @@ from seqsym.generators.data import Locations
 from seqsym.plugins import keep_copies
 from seqsym.scores.model import TRIAL_SEQUENCES, ScoredModel, most_frames, seeded
 from seqsym.scores.score import Scores
-from seqsym.scores.suite import OWN, SCORES, disagreements, score_model
+from seqsym.scores.suite import BUILT_IN, OWN, SCORES, disagreements, score_model
 from seqsym.settings import Values, merge
 from seqsym.sources.source import Unavailable
 
@@ -149,6 +149,8 @@ class Run:
 
     def _score(self, model: ScoredModel) -> Scores:
         own = [SCORES.recall(name, code, self.folder) for name, code in self.config.scores.items()]
+        if self.config.changes:  # the changed recipe does not know what training showed
+            return score_model(model, self.data.split, own, [n for n in BUILT_IN if n != "unseen"])
         if not self.config.dev:
             return score_model(model, self.data.split, own)
         if self.data.split("val") is None or not model.can("predict"):
@@ -177,7 +179,9 @@ class Run:
             added = self.config.data.stored.keys() - stored.data.stored.keys()
             kept = {name: values for name, values in first.metrics.items() if name not in added}
             kept = {name: v for name, v in kept.items() if not (added and name.startswith("probe"))}
-            if gaps := list(disagreements(kept, scores.metrics)):
+            # A user's score whose code has been edited is a new score, and replaces the old one.
+            own = {n: one for n, one in scores.own.items() if one == first.own_scores.get(n)}
+            if gaps := list(disagreements(kept, scores.metrics, own)):
                 why = "Its code has changed." if edited else UNREPEATABLE
                 raise SeqsymError(
                     f"This scoring of {self.title} disagrees with the first, which is kept: "
@@ -188,7 +192,8 @@ class Run:
                 return first
             for name, values in kept.items():
                 again = scores.metrics.get(name, {})
-                scores.metrics[name] = values | again if name == OWN else again | values
+                new = {key: again[key] for key in again.keys() - own} if name == OWN else {}
+                scores.metrics[name] = again | values | new
             scores.maps, scores.own = scores.maps | first.maps, first.own_scores | scores.own
             stored.model_copy(update={"data": self.config.data, "paths": self.config.paths}).write(
                 self.folder
@@ -286,8 +291,8 @@ def write_result(
         for key, values in (scores.metrics.get(name, {}) if scores else {}).items()
         if key in ("prediction_error", "equivariance_error")
     ]
-    if None in next_frames:
-        notice(f"{setup.title}: its next frames are not finite, so it counts as diverged.")
+    if what := "next frames" if None in next_frames else scores and scores.diverged:
+        notice(f"{setup.title}: its {what} are not finite, so it counts as diverged.")
         scores = None
     about_data = data_departures(setup, data)
     departures = [*about_data, *training_departures(setup, data, cost.training_sequences), *reasons]
@@ -365,7 +370,11 @@ def open_run(folder: Path, paths: Paths, named: Named, config: Config | None = N
         family = DATASETS.recall(config.data.recipe["family"], config.family, folder)
     paths = config.paths.model_copy(update=paths.model_dump(exclude_none=True))
     locations, shards = (
-        Locations(paths.source, paths.backgrounds),
+        Locations(
+            paths.source,
+            paths.backgrounds,
+            wanted=frozenset(s.sha256 for s in config.data.sources.values()),
+        ),
         Path(paths.data) if paths.data else None,
     )
     data = RunData(config.data.parsed_recipe(family), locations, shards)

@@ -34,7 +34,7 @@ def data_departures(setup: Setup, data: RunData) -> list[str]:
     reasons = [f"the recipe has other {', '.join(changed)}"] if changed else []
 
     if data.missing:
-        return reasons
+        return reasons + _scoring_departures(data, standard)
     wants_sample = setup.tier == "quick" and recipe.HAS_SAMPLE
     for role, source in setup.data.sources.items():
         if source.is_sample != wants_sample or not source.published:
@@ -109,7 +109,7 @@ def _scoring_departures(data: RunData, standard: Recipe) -> list[str]:
     if data.recipe.counts.blocks != standard.counts.blocks:
         resized.append("blocks")
     reasons = [f"scored on another size of {', '.join(resized)}"] if resized else []
-    if data.split("long") is None:
+    if not data.missing and data.split("long") is None:
         reasons.append("there is no long split to score")
     if data.manifest and data.manifest.seed != 0 and stored.keys() - {"train"}:
         reasons.append(f"scored on shards of seed {data.manifest.seed} in place of 0")

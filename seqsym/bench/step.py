@@ -12,6 +12,7 @@ from torch import Tensor
 from seqsym.baselines.method import can, is_gpu_ready
 from seqsym.baselines.muon import Muon
 from seqsym.baselines.networks.layers import MixedPrecision
+from seqsym.baselines.predictor import Predictor
 from seqsym.baselines.presets import Training
 from seqsym.bench.machine import fast_at_bfloat16, precision
 from seqsym.console import notice
@@ -112,11 +113,14 @@ class Stepper:
         self, loss_of: Callable[[Tensor, bool], Loss], frames: Tensor, warming_up: bool
     ) -> dict[str, Tensor]:
         self.model.zero_grad()
-        self.model.warming_up = warming_up and self._warmup_call == "loss"
-        try:
+        if warming_up and self._warmup_call == "loss" and isinstance(self.model, Predictor):
+            self.model.in_warmup_steps = True
+            try:
+                loss = loss_of(frames, warming_up)
+            finally:
+                self.model.in_warmup_steps = False
+        else:
             loss = loss_of(frames, warming_up)
-        finally:
-            self.model.warming_up = False
         terms = {"": total(loss), **(loss if isinstance(loss, Mapping) else {})}
         terms[""].backward()
         # Copies, since a CUDA graph writes its next loss to the same place.
@@ -158,6 +162,12 @@ def try_training(model: Any, name: str, frames: Tensor) -> None:
             if not total(loss).requires_grad:
                 raise SeqsymError(f"{name}.{call}() has no gradient. Is something detached?")
             total(loss).backward()
+        path = model.background_path if isinstance(model, Predictor) else None
+        if call == "loss" and path and path.opacity.grad is None:
+            notice(
+                f"Warning: {name}.loss() never lays its frames on the background, as its "
+                "predictions do. Use `decode_over` for `decode`, or `--set background=false`."
+            )
     if can(model, "after_step"):
         with explained(f"{name}.after_step(step)"), torch.no_grad():
             model.after_step(0)
@@ -178,7 +188,7 @@ def _optimizer(model: Any, training: Training, device: torch.device) -> torch.op
     adam: dict[str, Any] = {"lr": training.lr, "betas": (0.9, training.beta2), "fused": fused}
     if training.optimizer == "adam":
         return torch.optim.AdamW(parameters, weight_decay=training.weight_decay, **adam)
-    reduced = training.precision != "float32" and fast_at_bfloat16(device)
+    reduced = precision(training, device) != "float32" and fast_at_bfloat16(device)
     dtype = torch.bfloat16 if reduced else torch.float32
     return Muon(parameters, training.weight_decay, dtype, **adam)
 

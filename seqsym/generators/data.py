@@ -26,6 +26,8 @@ class Locations:
     backgrounds: Location = None
     fall_back: bool = False
     """Whether the sample may stand in for a standard source that cannot be had."""
+    wanted: frozenset[str] = frozenset()
+    """The sources' hashes in a stored run, for files that an earlier release read otherwise."""
 
     def matching(self, sources: Mapping[str, SourceInfo]) -> "Locations":
         """These locations, but with the sample wherever `sources` has it."""
@@ -33,6 +35,7 @@ class Locations:
         return Locations(
             SAMPLE if sampled - {"backgrounds"} else self.source,
             SAMPLE if "backgrounds" in sampled else self.backgrounds,
+            wanted=frozenset(source.sha256 for source in sources.values()),
         )
 
     def load(self, loader: Callable[[Location], Source], location: Location) -> Source:

@@ -53,7 +53,8 @@ class Cluster:
                 raise SeqsymError(
                     f"--slurm-option takes NAME=VALUE, as in qos=long, not '{option}'."
                 )
-            found[match[1]] = match[2] or True
+            # Spelt as submitit spells its own, so that it takes their place.
+            found[match[1].replace("-", "_")] = match[2] or True
         return found
 
     def check(self) -> None:

@@ -145,7 +145,7 @@ def _board(
     curves = published(recipe.name).values() if tier == "paper" else ()
     lengths = [{split: {score: values}} for c in curves for (split, score), values in c.items()]
     ours = published_baselines().get(f"{recipe.name} {tier}", {}).get("baselines", {})
-    scores = rows[0][1][0].baselines if rows else ours
+    scores = ours or (rows[0][1][0].baselines if rows else {})
     layout = panels(
         [*(run.metrics for _, runs in rows for run in runs), *lengths, *scores.values()]
     )

@@ -63,12 +63,23 @@ def _other_baselines(entries: Iterable[Entry]) -> Iterator[str]:
         board["identity"]: ("ours", board["baselines"]) for board in published_baselines().values()
     }
     for entry, run in [(one, run) for one in entries for run in one.runs]:
-        whose, baselines = known.setdefault(run.data.identity, (f"{entry.name}'s", run.baselines))
+        identity = _standard_identity(run) or run.data.identity
+        whose, baselines = known.setdefault(identity, (f"{entry.name}'s", run.baselines))
         with suppress(TypeError):  # which `objections` has named
             for name, metrics in baselines.items():
+                if name == "mean-frame" and run.data.identity != identity:
+                    continue  # it is the mean of that run's own shards
                 if gap := next(disagreements(metrics, run.baselines.get(name, {})), None):
                     yield f"{entry.name}, {run.title}: its baseline {name} is not {whose}: {gap}."
                     break
+
+
+def _standard_identity(run: SubmittedRun) -> str | None:
+    """Of its dataset, when that is rendered from its sources. None if it is only ever in shards."""
+    if (recipe := built_in().get(run.dataset)) is None or recipe.TRAINS_ON_SHARDS:
+        return None
+    values = recipe.model_dump(mode="json", by_alias=True)
+    return DataConfig(recipe=values, sources=run.data.sources).identity()
 
 
 def _not_for_submitters(folder: Path, base: Path) -> Iterator[str]:
@@ -220,13 +231,8 @@ def _about_data(run: SubmittedRun, recipe: Recipe) -> Iterator[str]:
         if not source.published or known[source.name].sha256 not in (None, source.sha256):
             yield f"{source.name} does not have the published hash"
     yield from fingerprint_departures(run.dataset, sources, run.data.fingerprints)
-    standard = DataConfig(recipe=recipe.model_dump(mode="json", by_alias=True), sources=sources)
     # Shards are part of a run's identity, and only a run of seqsym's own is known to have none.
-    if (
-        run.origin == "bench"
-        and not recipe.TRAINS_ON_SHARDS
-        and run.data.identity != standard.identity()
-    ):
+    if run.origin == "bench" and _standard_identity(run) not in (None, run.data.identity):
         yield "the hash of its data is not that of the standard recipe"
 
 
@@ -247,6 +253,10 @@ def _about_scores(run: SubmittedRun, recipe: Recipe) -> Iterator[str]:
         if wrong:
             yield "its scores are not laid out as result.json has them"
             continue
+        if name and any(
+            n is not None and "prediction_error" not in c.path for c, n in numbers.items()
+        ):
+            yield f"its baseline {name} can have only prediction errors"
         # None of our scores can be negative, but for rounding. A user's own can be anything.
         for column, number in numbers.items():
             if number is not None and not -1e-6 <= number <= column.most + 1e-6:

@@ -35,7 +35,7 @@ class Sheet:
 
 def sheets(table: Table, topics: Collection[str] = TOPICS) -> Iterator[Sheet]:
     """One for each panel that has something to show. The first also has the costs and the notes."""
-    first, among = True, any(row.kind == "leaderboard" for row in table.rows)
+    first = True
     for panel in table.panels:
         columns = [column for column in panel.columns if column.shown]
         rows = [row for row in table.rows if any(c.key in row.values for c in columns)]
@@ -53,9 +53,7 @@ def sheets(table: Table, topics: Collection[str] = TOPICS) -> Iterator[Sheet]:
                 ]
                 for row in section
             ]
-            for _, section in groupby(
-                rows, lambda row: (row.kind == "baseline", row.kind == "published" and not among)
-            )
+            for _, section in groupby(rows, lambda row: row.name in table.ranked or row.kind)
         ]
         yield Sheet(
             f"{table.title}: {panel.title}" if panel.title else table.title,

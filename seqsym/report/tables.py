@@ -90,6 +90,8 @@ class Table:
     notes: list[str]
     gaps: list[str] = field(default_factory=list)
     """On whether two of its rows differ by more than noise."""
+    ranked: set[str] = field(default_factory=set)
+    """The names of the rows that are compared with each other."""
 
     @property
     def columns(self) -> list[Column]:
@@ -153,10 +155,13 @@ def _table(
     for name, seeds in others:
         values = averages([result.metrics for result in seeds], columns)
         runs.append(Row(f"{name} (leaderboard)", "leaderboard", values, seeds))
-    # Those that are over the budget, or otherwise not standard, are not ranked with the board's.
-    mark_best([row for row in runs if first.standard or row.kind == "run"], columns)
     comparable = first.tier == "paper" and first.data.standard
     paper = published_rows(first.dataset, columns) if comparable else []
+    # The published rows are ranked only among the board's, and where their data is ours.
+    among = leaderboard is not None and paper and not built_in()[first.dataset].unlike_the_papers
+    ranked = [*runs, *paper] if among else runs
+    # Those that are over the budget, or otherwise not standard, are not ranked with the board's.
+    mark_best([row for row in ranked if first.standard or row.kind == "run"], columns)
 
     notes = []
     if any(len(row.results) > 1 for row in runs):
@@ -202,11 +207,13 @@ def _table(
         notes.append(f"Published: {CITATION}, whose {other} differ from ours.")
     elif published(first.dataset) and not (first.dev or first.changes):
         notes.append("The published scores compare only with the paper tier on standard data.")
-    rows = [*runs, *baseline_rows(first.baselines, columns), *paper]
-    if leaderboard is not None:
-        rows.sort(key=lambda row: (row.kind == "baseline", *rank_key(row)))
+    rows = [
+        *(ranked if leaderboard is None else sorted(ranked, key=rank_key)),
+        *baseline_rows(first.baselines, columns),
+        *([] if among else paper),
+    ]
     table = Table(first.dataset, first.tier, first.reasons, layout, rows, notes)
-    table.gaps = compare(table)
+    table.ranked, table.gaps = {row.name for row in ranked}, compare(table)
     return table
 
 

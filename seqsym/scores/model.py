@@ -83,7 +83,7 @@ class ScoredModel:
         frames = frames.float()
         # A decoder with no bound strays a little, or far ahead; the next frame shows its scale.
         low, high = map(float, frames[:, 0].aminmax())
-        if not self.warned and (high > 16 or float(frames[:, 0].mean()) < -0.2):
+        if not self.warned and (high > 16 or float((frames[:, 0] < -0.2).float().mean()) > 0.05):
             self.warned = True
             notice(
                 f"Warning: {self.name}.{call}() gave values from {low:.3g} to {high:.3g}. "
@@ -220,6 +220,7 @@ def seeded(seed: int) -> Iterator[None]:
     """Seeds torch, NumPy and `random` for the block, and leaves the caller's as they were."""
     devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     python, numpy = random.getstate(), np.random.get_state()
+    apple = torch.mps.get_rng_state() if torch.backends.mps.is_available() else None
     try:
         with torch.random.fork_rng(devices):
             torch.manual_seed(seed)
@@ -229,6 +230,8 @@ def seeded(seed: int) -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
+        if apple is not None:
+            torch.mps.set_rng_state(apple)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -73,10 +74,14 @@ def probes(model: ScoredModel, splits: Splits) -> Scores | None:
         return None
     scores, train = Scores(), read(model, fitted_on)
     tests = {name: read(model, split) for name in ("probe-test", "val") if (split := splits(name))}
+    if not model.can("predict") and any(one.motion is None for one in (train, *tests.values())):
+        return Scores(diverged="features or transitions")
     if isinstance(fitted_on.recipe, UnnamedRecipe):
         scores.skip("transition probe", "it needs the dataset's family, to be named with --dataset")
     elif not _moving(train):
         scores.skip("transition probe", "the data has no `velocity` that varies")
+    elif "probe-test" in tests and set(_moving(train)) - set(_moving(tests["probe-test"])):
+        scores.skip("transition probe", "a `velocity` does not vary among the test sequences")
     else:
         periods = fitted_on.recipe.PERIODS
         for name, found in transition_probe(train, tests, periods, model.device).items():
@@ -141,7 +146,11 @@ def transition_probe(
     if train.motion is None or not moving or len(train.label) < FEWEST:
         return {}
     owners = np.array([name for name in moving for _ in range(2 if name in periods else 1)])
-    weights, offset = ridge(train.motion, _targets(train, moving, periods), device)
+    fit = partial(ridge, train.motion, _targets(train, moving, periods))
+    try:
+        weights, offset = fit(device)
+    except torch.OutOfMemoryError:  # the Gram matrix of 16,384 features is 2 GB
+        weights, offset = fit(torch.device("cpu"))
 
     found = {}
     for split, test in tests.items():

@@ -75,6 +75,8 @@ class Scores:
     pairs: dict[str, Tensor] = field(default_factory=dict)
     """The headline errors of each test sequence."""
     own: dict[str, "OwnScore"] = field(default_factory=dict)
+    diverged: str | None = None
+    """What is not finite, if that leaves the model with no headline score."""
 
     def skip(self, name: str, reason: str) -> Self:
         self.skipped[name] = reason
@@ -86,6 +88,7 @@ class Scores:
         self.maps |= other.maps
         self.skipped |= other.skipped
         self.pairs |= other.pairs
+        self.diverged = self.diverged or other.diverged
 
     def add(self, split: str, **scores: Any) -> None:
         if known := {name: finite(value) for name, value in scores.items() if value is not None}:

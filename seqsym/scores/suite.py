@@ -49,6 +49,7 @@ TOLERANCE = {
     "unseen": (0.01, 0.005),
     "probes": (0.0, 0.02),
     "retrieval": (0.0, 0.02),
+    OWN: (0.01, 0.005),
 }
 """Relative and absolute: within these, two scorings of one model agree."""
 
@@ -93,9 +94,11 @@ def panels(runs: Sequence[Metrics], own: Mapping[str, OwnScore] | None = None) -
     return found
 
 
-def disagreements(first: Metrics, second: Metrics) -> Iterator[str]:
-    """Each score of the first that the second does not bear out."""
-    for panel in (*panels([first, second]), errors.VAL_ERRORS):
+def disagreements(
+    first: Metrics, second: Metrics, own: Mapping[str, OwnScore] | None = None
+) -> Iterator[str]:
+    """Each score of the first that the second does not bear out, of ours and of these `own`."""
+    for panel in (*panels([first, second], own), errors.VAL_ERRORS):
         for column in panel.columns if panel.topic in TOLERANCE else ():
             before, now = column.read(first), column.read(second)
             relative, absolute = TOLERANCE[panel.topic]

@@ -21,7 +21,7 @@ from PIL import ExifTags, Image
 
 from seqsym.console import notice, progress
 from seqsym.errors import SeqsymError
-from seqsym.sources.local import unusable
+from seqsym.sources.local import is_gzipped, unpacked, unusable
 from seqsym.sources.source import Integers, Part, Pixels
 
 MAX_PIXELS = 64_000_000
@@ -109,6 +109,10 @@ def filed_under(name: PurePosixPath) -> Part | None:
     return next((PART_FOLDERS[folder] for folder in folders if folder in PART_FOLDERS), None)
 
 
+def class_of(name: PurePosixPath) -> str:
+    return "/".join(folder for folder in name.parts[:-1] if folder.lower() not in PART_FOLDERS)
+
+
 def split_pictures(
     filed: Mapping[bytes, set[Part | None]],
     origin: object,
@@ -165,8 +169,9 @@ def names_in(folder: Path, most: int) -> list[PurePosixPath]:
 
 def _in_folder(folder: Path) -> Files:
     names = names_in(folder, MAX_FILES)
-    if names and all(name.suffix == ".tar" for name in names):
-        yield from _in_tars({name: partial((folder / name).open, "rb") for name in names}, folder)
+    tars = {name: partial((folder / name).open, "rb") for name in names if name.suffix == ".tar"}
+    if 2 * len(tars) > len(names):  # the others are stray files
+        yield from _in_tars(tars, folder)
         return
     for name in names:
         try:
@@ -235,8 +240,13 @@ def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
 def _reading(path: Path, head: bytes) -> Iterator[None]:
     try:
         yield
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, OSError, RuntimeError):
-        begins_well = head.startswith((b"PK", b"\x1f\x8b", b"BZh", b"\xfd7zXZ")) or b"ustar" in head
+    except RuntimeError as error:  # a password, or a compression that Python lacks
+        raise SeqsymError(f"Cannot unpack {path}: {error}. Give its unpacked folder.") from None
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, OSError):
+        begins_well = head.startswith((b"PK", b"BZh", b"\xfd7zXZ")) or b"ustar" in head
+        if head and is_gzipped(path):
+            with unpacked(path) as file:
+                begins_well = b"ustar" in (head := file.read(512))
         if head and not begins_well:
             raise unusable(
                 path, head, "it is no folder of pictures, nor a tar or zip of them", False

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
-from seqsym.generators.clips.read import Clips, load_clips
+from seqsym.generators.clips.read import SPLITS, Clips, load_clips
 from seqsym.generators.data import Data, Family, Locations
 from seqsym.generators.draws import Draws, Epochs
 from seqsym.generators.recipe import Recipe, Split
@@ -20,6 +20,7 @@ from seqsym.sources.source import Integers, SourceInfo
 
 HELD_OUT = 0.1
 """The share of the clips, or of their groups, that is for `test`; as many again are for `val`."""
+FEW_GROUPS = 5
 
 
 def _axes(text: str) -> str:
@@ -47,8 +48,18 @@ class ClipsData(Data):
         shortest = recipe.context + recipe.predicted
         data = cls(recipe, load_clips(locations.source, recipe.size, recipe.axes, shortest))
         counts = ", ".join(f"{len(rows):,} for {name}" for name, rows in data.held.items())
-        by = "clip" if data.clips.group is None else "group"
-        notice(f"Found {len(data.clips.lengths):,} clips, and split them by {by}: {counts}.")
+        clips = data.clips
+        by = "folder" if clips.filed is not None else "clip" if clips.group is None else "group"
+        notice(
+            f"Found {len(clips.lengths):,} clips of up to {clips.lengths.max():,} frames in "
+            f"{len(np.unique(clips.label)):,} class(es), and split them by {by}: {counts}."
+        )
+        tested = FEW_GROUPS if clips.group is None else len(set(clips.group[data.held["test"]]))
+        if tested < FEW_GROUPS:
+            notice(
+                f"Warning: test has only {tested} group(s), so a stranger often moves alike, and "
+                "the unrelated control is lower than chance would be."
+            )
         return data
 
     @property
@@ -58,6 +69,8 @@ class ClipsData(Data):
     @cached_property
     def held(self) -> dict[str, Integers]:
         """The clips of train, val and test, with those of one group side by side."""
+        if self.clips.filed is not None:
+            return _by_folder(self.clips.filed)
         given = np.arange(len(self.clips.lengths)) if self.clips.group is None else self.clips.group
         _, group, sizes = np.unique(given, return_inverse=True, return_counts=True)
         if len(sizes) < 3:
@@ -70,7 +83,7 @@ class ClipsData(Data):
         place, held_out = order.argsort()[group], 2 * max(1, round(HELD_OUT * len(sizes)))
         part = np.where(place < held_out, 2 - place % 2, 0)
         rows = place.argsort(kind="stable")
-        return {name: rows[part[rows] == n] for n, name in enumerate(("train", "val", "test"))}
+        return {name: rows[part[rows] == n] for n, name in enumerate(SPLITS)}
 
     def _clips_of(self, split: Split) -> Integers:
         return self.held["val" if split.name == "val" else split.part]
@@ -96,6 +109,18 @@ class ClipsData(Data):
         clip, first = sets[which[order]].ravel(), np.repeat(firsts[order], sets.shape[1])
         split = replace(split, paired=bool(pairs))
         return ClipsGenerator(self.clips, clip, first, split, seed, length, min(count, len(clip)))
+
+
+def _by_folder(filed: Integers) -> dict[str, Integers]:
+    """With only one folder beside train, that one is for test, and val is a tenth of train."""
+    train, val, test = (np.flatnonzero(filed == number) for number in range(len(SPLITS)))
+    if not (len(val) and len(test)):
+        if len(train) < 2:
+            raise SeqsymError("The train folder needs two clips or more, since one goes to val.")
+        shuffled = train[Draws(0, "clips", train).bits("split").argsort()]
+        test, held_out = np.concatenate([val, test]), max(1, round(HELD_OUT * len(train)))
+        val, train = np.sort(shuffled[:held_out]), np.sort(shuffled[held_out:])
+    return dict(zip(SPLITS, (train, val, test), strict=True))
 
 
 def _pairs(rows: Integers, group: Integers | None) -> list[tuple[int, int]]:

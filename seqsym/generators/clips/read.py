@@ -23,13 +23,14 @@ from seqsym.console import notice, progress
 from seqsym.errors import SeqsymError, needs_extra
 from seqsym.files import atomic_write, cache_dir, check_disk, json_hash, locked
 from seqsym.sources.local import stamp
-from seqsym.sources.pictures import area, decode, names_in
+from seqsym.sources.pictures import PART_FOLDERS, area, class_of, decode, names_in
 from seqsym.sources.source import SAMPLE, Integers, Pixels, SourceInfo
 
 ARRAYS = (".npy", ".npz", ".h5", ".hdf5")
 VIDEOS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ogv", ".wmv")
 STILLS = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 LABELS = ("label", "velocity", "group")
+SPLITS = ("train", "val", "test")
 VALUES_AT_ONCE = 1 << 23
 MAX_FILES = 5_000_000
 
@@ -45,6 +46,8 @@ class Clips:
     velocity: NDArray[np.float64]
     """N × factors, of which there may be none."""
     group: Integers | None
+    filed: Integers | None
+    """For clips in train and val or test folders: which of SPLITS each is under."""
 
     @cached_property
     def _firsts(self) -> Integers:
@@ -93,6 +96,7 @@ def load_clips(location: str | Path | None, size: int, axes: str, shortest: int)
             index.get("label", np.zeros(count, np.int64)),
             index.get("velocity", np.zeros((count, 0))),
             index.get("group"),
+            index.get("filed"),
         )
 
 
@@ -128,7 +132,7 @@ def _from_folder(
             found[name] = [folder / name]
         elif name.suffix.lower() in STILLS:
             found.setdefault(name.parent, []).append(folder / name)
-    classes, skipped = [], []
+    read, skipped = [], []
     with progress("Reading clips", len(found)) as bar:
         for name, files in found.items():
             try:
@@ -140,16 +144,27 @@ def _from_folder(
             else:
                 store.add(np.stack(frames))
                 store.lengths.append(len(frames))
-                classes.append(str(name.parent))
+                read.append(name)
             bar.advance()
     if skipped:
         notice(f"Skipped {len(skipped):,} clip(s) in {folder}, such as {skipped[0]}.")
-    if not classes:
+    if not read:
         raise SeqsymError(
             f"Found no clip in {folder}. Give a folder of videos, GIFs or folders of frames, "
             "or the path of an array's file."
         )
-    return {"label": np.unique(classes, return_inverse=True)[1]}
+    labels = {"label": np.unique(list(map(class_of, read)), return_inverse=True)[1]}
+    filed = list(map(_filed_under, read))
+    if None in filed or "train" not in filed or set(filed) == {"train"}:
+        return labels
+    return labels | {"filed": np.array([SPLITS.index(str(split)) for split in filed])}
+
+
+def _filed_under(name: PurePosixPath) -> str | None:
+    for folder in (folder.lower() for folder in name.parts[:-1]):
+        if folder in PART_FOLDERS:
+            return "val" if folder.startswith("val") else PART_FOLDERS[folder]
+    return None
 
 
 def _frames(file: Path) -> Iterator[Pixels]:
@@ -260,6 +275,8 @@ def _order(path: Path, shape: tuple[int, ...], given: str, labelled: set[int]) -
     # There are seldom more frames in a clip than there are clips, unless the labels say so.
     firsts = ["NT"] if shape[0] >= shape[1] or labelled == {shape[0]} else ["NT", "TN"]
     orders = [first + rest for first in firsts for rest in frame]
+    if len(shape) == 4 and shape[1] == shape[2] != shape[3]:
+        orders.append("NHWT")
     if len(shape) == 5 and shape[4] not in (1, 3, 4) and shape[1] in (1, 3):
         orders.append("NCTHW")
     if len(shape) == 4 and shape[3] in (1, 3):
@@ -291,7 +308,7 @@ def _slabs(array: Any, axes: str) -> Iterator[NDArray[Any]]:
 
 def _scale(path: Path, array: Any, axes: str) -> float | None:
     """What turns the array's values into levels from 0 to 255."""
-    if array.dtype == np.uint8:
+    if array.dtype == np.uint8 and any(slab.max() > 1 for slab in _slabs(array, axes)):
         return None
     ends = np.array([(slab.min(), slab.max()) for slab in _slabs(array, axes)], float)
     low, high = ends.min(), ends.max()

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -50,7 +51,11 @@ class MnistData(Data):
 
         objects = locations.load(with_photos, locations.source)
         photos = locations.backgrounds or (SAMPLE if objects.info.is_sample else None)
-        return cls(recipe, objects, locations.load(load_backgrounds, photos))
+        return cls(
+            recipe,
+            objects,
+            locations.load(partial(load_backgrounds, wanted=locations.wanted), photos),
+        )
 
     @property
     def sources(self) -> dict[str, SourceInfo]:

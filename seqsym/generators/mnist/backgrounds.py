@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import torch
 
+from seqsym.console import notice
 from seqsym.errors import SeqsymError
 from seqsym.files import atomic_write, file_hash
 from seqsym.sources.download import Remote, downloadable, fetch
@@ -66,8 +67,11 @@ class Backgrounds:
     """N × 32 × 32 × 3, already shuffled."""
 
 
-def load_backgrounds(location: str | Path | None) -> Backgrounds:
-    """Backgrounds from a path, from the sample, or with None from the cache or a download."""
+def load_backgrounds(location: str | Path | None, wanted: Collection[str] = ()) -> Backgrounds:
+    """Backgrounds from a path, from the sample, or with None from the cache or a download.
+
+    They are split as the first release split them, if only that gives one of the `wanted` hashes.
+    """
     if location == SAMPLE:
         return _sample()
     if location is None:
@@ -78,7 +82,18 @@ def load_backgrounds(location: str | Path | None) -> Backgrounds:
         return _named("custom-photos", shuffled, published=False)
     standard = path.is_file() and IMAGENETTE.is_right(path)
     name = "imagenette" if standard else "custom-photos"
-    return _named(name, _cut(pictures_in(path), path), published=standard)
+    found = _named(name, _cut(pictures_in(path), path), published=standard)
+    if wanted and found.info.sha256 not in wanted:
+        renamed = ((_as_first_filed(file), photo) for file, photo in pictures_in(path))
+        if (earlier := _named(name, _cut(renamed, None), standard)).info.sha256 in wanted:
+            notice("The photos are split as they were for this run, which is not by those folders.")
+            return earlier
+    return found
+
+
+def _as_first_filed(name: PurePosixPath) -> PurePosixPath:
+    """The first release knew only these folders, and only in small letters."""
+    return PurePosixPath(*(f for f in name.parts[:-1] if f in ("train", "val", "test")), name.name)
 
 
 def _named(name: str, images: dict[Part, Pixels], published: bool) -> Backgrounds:

@@ -132,6 +132,8 @@ def _in_zip(path: Path) -> list[Pixels] | None:
 def _read_tables(path: Path, files: list[Path]) -> list[Pixels] | None:
     """From a training and a test table, or from one of all 70,000 rows. Parquet may be in parts."""
     endings = [path.suffix] if path.is_file() else [".parquet", ".csv", ".gz", ".tsv"]
+    if path.is_file():  # only those of its own dataset, and not Fashion-MNIST's beside it
+        files = [file for file in files if _before_part(file) == _before_part(path)]
     for ending in endings:
         tables = [
             file for file in files if file.suffix.lower() == ending.lower() and _is_wide(file)
@@ -158,12 +160,17 @@ def _read_tables(path: Path, files: list[Path]) -> list[Pixels] | None:
     return None
 
 
+def _before_part(file: Path) -> str:
+    return re.split("train|test|t10k", file.name.lower())[0]
+
+
 def _is_wide(file: Path) -> bool:
     """Unlike the list of names that often lies beside pictures."""
     if file.suffix.lower() == ".parquet":
         return True
     with unpacked(file) as content:
-        return any(len(content.readline(1 << 16)) > PIXELS for _ in range(3))
+        lines = [content.readline(1 << 16) for _ in range(3)]
+    return any(len(re.findall(rb"[,;\t]", line)) >= PIXELS for line in lines)
 
 
 def _joined(files: list[Path]) -> tuple[Pixels, Pixels]:

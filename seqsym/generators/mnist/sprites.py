@@ -1,13 +1,13 @@
 """A folder of the user's pictures as the objects that move. Its subfolders are their classes."""
 
 import hashlib
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
-from seqsym.sources.pictures import PART_FOLDERS, area, filed_under, pictures_in, split_pictures
+from seqsym.sources.pictures import area, class_of, filed_under, pictures_in, split_pictures
 from seqsym.sources.source import PARTS, Part, Pixels
 
 SIDE = 28
@@ -25,7 +25,7 @@ def read_sprites(path: Path) -> list[Pixels] | None:
     for name, picture in pictures_in(path, on_black=True):
         sprite = area(_squared(picture), SIDE)
         sprites[key := hashlib.sha256(sprite.tobytes()).digest()] = sprite
-        classes[key] = min(classes.get(key, _class_of(name)), _class_of(name))
+        classes[key] = min(classes.get(key, class_of(name)), class_of(name))
         filed.setdefault(key, set()).add(filed_under(name))
     if not sprites:
         return None
@@ -51,10 +51,6 @@ def read_sprites(path: Path) -> list[Pixels] | None:
         arrays += [images[..., 0] if grey else images]
         arrays += [np.array([labels[classes[key]] for key in parts[part]], np.uint8)]
     return arrays
-
-
-def _class_of(name: PurePosixPath) -> str:
-    return "/".join(folder for folder in name.parts[:-1] if folder.lower() not in PART_FOLDERS)
 
 
 def _squared(picture: Pixels) -> Pixels:

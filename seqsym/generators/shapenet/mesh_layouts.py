@@ -122,7 +122,7 @@ def _in_manifest(path: Path) -> list[Model]:
         manifest = json.loads(path.read_bytes())
         listed = {re.split("[/_]", key)[-1] for key in manifest["assets"]}
         folder = path.parent / manifest.get("data_dir", "")
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise SeqsymError(
             f"{path} is not a manifest of Kubric's, which is JSON with `assets`. "
             "Give that, or the folder with the models."
