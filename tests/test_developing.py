@@ -105,6 +105,7 @@ def test_eval_on_other_data_leaves_the_result_and_says_what_was_changed(cli, tra
             "scored with angle.velocity=pi, digits=7, which is not what it was trained on" in tables
         )
     (other,) = trained.glob("other-data/*/result.json")
+    assert not {"unseen-object", "unseen-speed"} & read_json(other)["metrics"].keys()
     sevens = seqsym.dataset(
         "mnist-spin", "test", source="sample", digits=7, settings={"angle.velocity": "pi"}
     )

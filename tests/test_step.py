@@ -1,5 +1,6 @@
 """The tuned training step: all of its GPU path that a CPU can check, and the rest on a GPU."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -166,6 +167,13 @@ def test_the_gpu_acceptance_run_goes_through_on_a_cpu_and_outlives_a_failed_stag
     assert set(read_json("out/methods.json")["trains"]) == set(BUILT_IN)
     assert "ratio" in read_json("out/speed-bfloat16.json")
     assert read_json("out/paper.json")["published equivariance_error"] == 15.91
+
+    rehearsed = read_json("out/frames.json") | {"hardware": "another", "equal": None}
+    Path("out/frames.json").write_text(json.dumps(rehearsed))
+    graphs = Path("out/graphs.json").stat().st_mtime_ns
+    assert accept("--source", "sample").returncode == 0
+    assert read_json("out/frames.json")["equal"]
+    assert Path("out/graphs.json").stat().st_mtime_ns == graphs
 
 
 @pytest.mark.parametrize(

@@ -369,14 +369,9 @@ def open_run(folder: Path, paths: Paths, named: Named, config: Config | None = N
     if config.family and not family:
         family = DATASETS.recall(config.data.recipe["family"], config.family, folder)
     paths = config.paths.model_copy(update=paths.model_dump(exclude_none=True))
-    locations, shards = (
-        Locations(
-            paths.source,
-            paths.backgrounds,
-            wanted=frozenset(s.sha256 for s in config.data.sources.values()),
-        ),
-        Path(paths.data) if paths.data else None,
-    )
+    hashes = frozenset(source.sha256 for source in config.data.sources.values())
+    locations = Locations(paths.source, paths.backgrounds, wanted=hashes)
+    shards = Path(paths.data) if paths.data else None
     data = RunData(config.data.parsed_recipe(family), locations, shards)
     _check_frames(config, data)
     changes: Values = {"data": data.config, "paths": paths}

@@ -51,11 +51,8 @@ class MnistData(Data):
 
         objects = locations.load(with_photos, locations.source)
         photos = locations.backgrounds or (SAMPLE if objects.info.is_sample else None)
-        return cls(
-            recipe,
-            objects,
-            locations.load(partial(load_backgrounds, wanted=locations.wanted), photos),
-        )
+        loader = partial(load_backgrounds, wanted=locations.wanted)
+        return cls(recipe, objects, locations.load(loader, photos))
 
     @property
     def sources(self) -> dict[str, SourceInfo]:
