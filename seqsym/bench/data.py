@@ -222,7 +222,9 @@ class _Kept(Sequences):
             setattr(self, name, getattr(generator, name))
 
     def batch(self, indices: Indices, device: Device = "cpu") -> Batch:
-        chosen = _rendered_once(self.generator).take(index_array(indices).tolist())
+        if (rows := index_array(indices)).max(initial=0) >= self.count:
+            return self.generator.batch(rows, device)
+        chosen = _rendered_once(self.generator).take(rows.tolist())
         return chosen._replace(frames=chosen.frames.to(device))
 
 
