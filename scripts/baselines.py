@@ -22,7 +22,7 @@ def main() -> None:
             data = RunData(recipe, locations_in(tier, recipe, Locations()))
             if not data.missing:
                 rounded = json.loads(
-                    json.dumps(data.baselines), parse_float=lambda x: round(float(x), 3)
+                    json.dumps(data.baselines), parse_float=lambda x: round(float(x), 6)
                 )
                 boards[f"{name} {tier}"] = {
                     "identity": data.config.identity(),
