@@ -4,6 +4,7 @@ Each is named in one way: by a built-in name, as FILE.py:Name, or by an entry po
 runs only if they name it, or have named that very code before.
 """
 
+import pickle
 import re
 import sys
 import traceback
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import entry_points
 from importlib.util import module_from_spec, spec_from_file_location
+from io import BytesIO
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, TypeVar
@@ -33,10 +35,9 @@ __all__ = ["explained", "load_class", "refuse_while_loading", "source_file", "so
 
 COPIES = "code"
 """The folder, in a run and in the cache, with a copy of each plugin's files."""
-_PREFIX = "seqsym_plugin_"
 _loading: list[Path] = []
 _helpers: dict[Path, list[str]] = {}
-"""The user's own modules that each file imported when it was last loaded."""
+"""Each file that has been loaded, and the user's own modules that it then imported."""
 _MET: dict[str, "Plugin[Any]"] = {}
 """The users' plugins that this process has loaded, by the hash of their code."""
 
@@ -163,16 +164,29 @@ def names_a_file(given: object) -> bool:
     return isinstance(given, str) and bool(re.search(r"\.py(:[^:/\\]*)?$", given))
 
 
-def loaded_files() -> list[str]:
-    loaded = [module for name, module in list(sys.modules.items()) if name.startswith(_PREFIX)]
-    return [str(module.__spec__.origin) for module in loaded if module.__spec__]
+def loaded_files() -> dict[str, str]:
+    """For each of the users' modules, the file whose loading made it."""
+    return {
+        module: str(file)
+        for file, helpers in _helpers.items()
+        for module in (*helpers, _module_name(file))
+    }
 
 
-def load_again(files: Iterable[str]) -> None:
-    """In another process, so that it can unpickle what this one made from these files."""
-    for file in files:
-        with suppress(SeqsymError):  # one that has gone, or is broken, may not be needed
-            _load_file(Path(file))
+def unpickle(data: bytes, files: Mapping[str, str]) -> Any:
+    """What our own process sent, with its `loaded_files`. Only the files that it needs are run."""
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            if module in files and module not in sys.modules:
+                _load_file(Path(files[module]))
+            return super().find_class(module, name)
+
+    return Unpickler(BytesIO(data)).load()
+
+
+def _module_name(file: Path) -> str:
+    return f"seqsym_plugin_{json_hash(str(file))[:12]}"
 
 
 @contextmanager
@@ -210,7 +224,7 @@ def _load_file(path: Path, posing_as: Path | None = None) -> ModuleType:
     if not (path.is_file() and path.suffix == ".py"):
         raise SeqsymError(f"There is no file {path}. Name your code as FILE.py:Name.")
     path = path.resolve()
-    spec = spec_from_file_location(f"{_PREFIX}{json_hash(str(path))[:12]}", path)
+    spec = spec_from_file_location(_module_name(path), path)
     assert spec is not None
     module = sys.modules[spec.name] = module_from_spec(spec)
     module.__file__ = str(posing_as or path)

@@ -117,7 +117,7 @@ class PythonWorker(Worker):
         while isinstance(answer := self.receive(), int):
             advance(answer)
         if answer:
-            raise _unpacked(answer)
+            raise _unpacked(answer, {})
 
 
 class Pool:
@@ -148,8 +148,8 @@ def _packed(value: object) -> str:
     return base64.b64encode(pickle.dumps(value)).decode()
 
 
-def _unpacked(text: str) -> Any:
-    return pickle.loads(base64.b64decode(text))  # only ever from our own parent or child
+def _unpacked(text: str, files: Mapping[str, str]) -> Any:
+    return plugins.unpickle(base64.b64decode(text), files)  # only from our own parent or child
 
 
 class _Forgiving:
@@ -179,9 +179,8 @@ def _main(requests: IO[bytes], answers: IO[str]) -> None:
         item = json.loads(lines.get())
         try:
             if packed:
-                plugins.load_again(files)
-                function, packed = _unpacked(packed), None
-            function(_unpacked(item), answer)
+                function, packed = _unpacked(packed, files), None
+            function(_unpacked(item, files), answer)
         except Exception as error:
             known = isinstance(error, SeqsymError | OSError)
             answer(_packed(error if known else SeqsymError(cause(error))))

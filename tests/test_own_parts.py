@@ -111,6 +111,16 @@ def test_a_users_parts_reach_worker_processes(cli):
     assert "darkness" in cli(BENCH, parts, "--method msp --seeds 1,2 --device cpu,cpu").stdout
 
 
+def test_workers_run_only_the_files_that_they_need(cli):
+    shutil.copy(RECIPES / "example.py", "shapes.py")
+    Path("named.py").write_text("from shapes import Dots\n")
+    Path("other.py").write_text("size = 1\n")
+    plugins.load_class("other.py:size")
+    Path("other.py").write_text("open('ran', 'w')\n")
+    cli("generate named.py:Dots --count 6 --shard-size 2 --workers 2 --out two")
+    assert not Path("ran").exists()
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [

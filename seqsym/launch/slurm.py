@@ -130,7 +130,7 @@ class _Task:
 
     work: bytes
     """Unpickled only here, since that opens its run, which may fail."""
-    files: list[str]
+    files: dict[str, str]
     logs: Path
 
     def __call__(self) -> None:
@@ -138,7 +138,6 @@ class _Task:
 
         ending = _ending(self.logs, submitit.JobEnvironment().job_id)
         try:
-            plugins.load_again(self.files)
             while not self._attempt():
                 time.sleep(POLL_SECONDS[1])
         except KeyboardInterrupt:  # pre-empted, and saved: Slurm will start it again
@@ -150,7 +149,7 @@ class _Task:
 
     def _attempt(self) -> bool:
         try:
-            pickle.loads(self.work)()
+            plugins.unpickle(self.work, self.files)()
         except Busy:
             return False
         return True
