@@ -130,6 +130,11 @@ def test_different_models_are_not_averaged_as_seeds():
     assert rows["msp (parameters=7)"]["seeds"] == [2]
 
 
+def test_seeds_share_a_row_however_an_equal_setting_was_written():
+    rows = records(result(4, settings={"clip": 0}), result(6, seed=2, settings={"clip": 0.0}))
+    assert rows["msp"]["seeds"] == [1, 2]
+
+
 def test_the_leaderboards_rows_stand_in_order_among_those_on_the_same_data():
     others = [("good", [result(3)]), ("bad", [result(9)]), ("elsewhere", [result(1, identity="b")])]
     found = tables([result(5, tier="quick")], others)

@@ -315,7 +315,7 @@ def write_result(
             sources=setup.data.sources,
             fingerprints={} if setup.dev else data.fingerprints,
         ),
-        settings=setup.settings(),
+        settings=first.settings if first else setup.settings(),
         source_sha256=setup.code.sha256 if setup.code else None,
         date=first.date if first else date.today().isoformat(),
         versions=first.versions if first else machine.versions(),

@@ -251,8 +251,12 @@ def run_rows(results: list[Result], columns: Sequence[Column]) -> Iterator[Row]:
     for of_method in grouped(results, lambda result: result.method):
         # Those from before our code was hashed are taken to have had that of the others.
         code = next(filter(None, (result.built_in_sha256 for result in of_method)), None)
-        variants = grouped(of_method, lambda result, code=code: json_hash(_traits(result, code)))  # type: ignore[misc]
-        traits = [_traits(variant[0], code) for variant in variants]
+        every = [_traits(result, code) for result in of_method]
+        # Compared, and not hashed: a setting of 0 may be stored as 0.0.
+        traits = [some for place, some in enumerate(every) if some not in every[:place]]
+        variants = [
+            [r for r, own in zip(of_method, every, strict=True) if own == t] for t in traits
+        ]
         keys = sorted({key for some in traits for key in some})
         varied = [key for key in keys if any(t.get(key) != traits[0].get(key) for t in traits)]
         settings = [key for key in varied if any(key in result.settings for result in of_method)]
