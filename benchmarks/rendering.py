@@ -25,7 +25,7 @@ WORKER = Path(__file__).resolve().parents[1] / "seqsym" / "generators" / "shapen
 def main(meshes: str, frames: str = "10") -> None:
     import seqsym
     from seqsym.generators.catalog import load_recipe
-    from seqsym.generators.shapenet.kubric import kubric_python
+    from seqsym.generators.shapenet.environment import kubric_python
     from seqsym.generators.shapenet.mesh_layouts import mesh_file
     from seqsym.generators.shapenet.meshes import load_meshes
 

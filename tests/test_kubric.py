@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 from stand_ins import model_id
 
 import seqsym
-from seqsym.generators.shapenet import kubric
+from seqsym.generators.shapenet import environment
 from seqsym.generators.shapenet.filming import Renderer, renderer
 from seqsym.generators.shapenet.mesh_layouts import BrokenModel, Model
 from seqsym.generators.shapenet.meshes import obj_lines
@@ -25,7 +25,9 @@ from seqsym.shards.read import StoredSplit, read_manifest
 pytestmark = pytest.mark.kubric
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="looks into /proc")
 
-PYTHON = kubric.kubric_python() if kubric.at_hand() else None  # before each test's empty cache
+PYTHON = (
+    environment.kubric_python() if environment.at_hand() else None
+)  # before each test's empty cache
 FRONT, BACK = (1, 0, 0, 0), (0, 0, 0, 1)
 SQUARE = "v -1 -1 0\nv 1 -1 0\nv 1 1 0\nv -1 1 0\nvt 0 0\nvt 1 0\nvt 1 1\nvt 0 1\n"
 FACE = "f 1/1 2/2 3/3 4/4\n"

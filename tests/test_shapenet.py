@@ -4,6 +4,7 @@ import os
 import pickle
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from seqsym import console
 from seqsym.generators.catalog import published_fingerprint
 from seqsym.generators.fingerprint import labels_fingerprint
 from seqsym.generators.recipe import SPLITS
-from seqsym.generators.shapenet import filming, kubric
+from seqsym.generators.shapenet import environment, filming
 from seqsym.generators.shapenet.meshes import load_meshes
 from seqsym.shards.read import StoredSplit, read_manifest
 
@@ -224,7 +225,7 @@ def test_a_failed_installation_is_explained_and_not_taken_for_done(cli, mirror, 
     assert "1.2 GB" in result.stderr
     assert "Error: Cannot install Kubric" in result.stderr
     assert mirror.requests[0].startswith("/simple/")
-    assert not kubric.at_hand()
+    assert not environment.at_hand()
 
 
 def test_training_on_shards_scores_fresh_sequences_only_with_a_renderer(cli, monkeypatch):
@@ -241,3 +242,11 @@ def test_training_on_shards_scores_fresh_sequences_only_with_a_renderer(cli, mon
     )
     assert stored == no_kubric == {split: rendered[split] for split in ("test", "long")}
     assert {"val", "probe-test", "laws"} <= rendered.keys()
+
+
+def test_no_file_of_ours_hides_a_module_from_kubrics_python():
+    """Which starts in the family's folder, and so looks there first."""
+    pinned = {re.split("[-=]", line)[0] for line in environment.PINS.read_text().splitlines()}
+    ours = {path.stem for path in environment.PINS.parent.glob("*.py")}
+    assert "kubric" in pinned
+    assert not ours & (pinned | sys.stdlib_module_names)

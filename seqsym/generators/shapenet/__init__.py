@@ -26,8 +26,8 @@ from seqsym.generators.sequences import (
 )
 from seqsym.generators.sequences import Generator as Generator
 from seqsym.generators.sequences import Related as Related
+from seqsym.generators.shapenet.environment import at_hand, kubric_python
 from seqsym.generators.shapenet.filming import Blank, renderer
-from seqsym.generators.shapenet.kubric import at_hand, kubric_python
 from seqsym.generators.shapenet.mesh_layouts import BrokenModel
 from seqsym.generators.shapenet.meshes import SOURCES, TEST_EVERY, Meshes, load_meshes
 from seqsym.generators.shapenet.recipe import ShapenetRecipe

@@ -18,7 +18,7 @@ import torch
 from numpy.typing import NDArray
 
 from seqsym.errors import SeqsymError
-from seqsym.generators.shapenet.kubric import OWN_PYTHON, PINS, kubric_python
+from seqsym.generators.shapenet.environment import OWN_PYTHON, PINS, kubric_python
 from seqsym.generators.shapenet.mesh_layouts import BrokenModel, Model, mesh_file
 from seqsym.generators.shapenet.meshes import write_sample
 from seqsym.generators.shapenet.recipe import Render
