@@ -24,6 +24,21 @@ def test_its_table_is_current():
     assert stored == current, "run `seqsym leaderboard build`"
 
 
+def test_the_readme_has_the_figures_of_the_main_board():
+    def rows(text, columns):
+        lines = [line for line in text.splitlines() if line.startswith("| ")]
+        cells = [[cell.strip(" `*") for cell in line.split("|")[1:-1]] for line in lines]
+        return [[row[cells[0].index(name)] for name in columns] for row in cells[1:]]
+
+    columns = ["method", "equivariance", "prediction", "parameters", "sequences", "training"]
+    readme = (LEADERBOARD.parent / "README.md").read_text(encoding="utf-8")
+    table = (LEADERBOARD / TABLE).read_text(encoding="utf-8")
+    shown = rows(readme.split("## Results")[1].split("##")[0], columns)
+    board = rows(table.split("### mnist, paper tier")[1].split("###")[0], columns)
+    assert len(shown) > 3
+    assert [row for row in shown if row not in board] == []
+
+
 def test_its_schema_is_current():
     stored = (LEADERBOARD / SCHEMA).read_text(encoding="utf-8")
     assert stored == schema_text(), f"copy {SCHEMA} from the site that `leaderboard build` writes"
