@@ -37,7 +37,8 @@ CLASS_PROBE = Column(
     "class accuracy",
     (*_CLASS, "accuracy"),
     "The accuracy of a linear classifier of the object, on the first frame's latent. Chance is one "
-    "over the number of classes.",
+    "over the number of classes. Higher means that the latent keeps more of the object; it ranks "
+    "nothing.",
     None,
     3,
     most=1,
