@@ -88,9 +88,11 @@ def test_a_stopped_run_ends_as_the_unbroken_one_did(cli):
     resumed, unbroken = (
         load_file(only_run(folder) / "weights.safetensors") for folder in ("stopped", "finished")
     )
-    # Where a gradient is only rounding noise, Adam's step depends on the CPU.
-    close = torch.cat([(resumed[k] - unbroken[k]).abs().flatten() < 1e-5 for k in unbroken])
-    assert close.float().mean() > 0.99
+    # This early, the encoder's gradients are mostly rounding noise, which differs by CPU and which
+    # Adam scales up to whole steps. These weights have true gradients, and move by about 1e-3.
+    for name in ("2.position", "2.conv1.weight", "2.conv2.weight", "3.weight", "5.weight"):
+        key = f"decoder.{name}"
+        torch.testing.assert_close(resumed[key], unbroken[key], rtol=0, atol=1e-5)
 
 
 @stored
