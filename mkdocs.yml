@@ -3,9 +3,11 @@ site_name: seqsym manual
 use_directory_urls: false
 theme:
   name: material
+  custom_dir: docs/theme
   font: false
   features: [navigation.sections, navigation.footer, content.code.copy]
   palette: { primary: white }
+exclude_docs: theme/
 extra:
   generator: false
   homepage: "../index.html"
@@ -31,6 +33,7 @@ plugins:
             show_source: false
 nav:
   - index.md
+  - tour.md
   - Using it:
       - benchmarking.md
       - developing.md
@@ -46,6 +49,7 @@ nav:
       - results.md
       - differences.md
   - Reference:
+      - commands.md
       - api.md
       - formats.md
       - speed.md

@@ -1,13 +1,18 @@
-"""The MNIST family against the way its authors make it: frame by frame, with OpenCV.
+"""Time our generators against the way the paper's authors make data: frame by frame, with OpenCV.
+
+All times are CPU time, so that other work on the machine disturbs them as little as it can.
 
 Usage: python benchmarks/generation.py
 """
 
 import colorsys
+import hashlib
+import io
 import math
 import os
 import subprocess
 import sys
+import tarfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,18 +27,27 @@ from skimage.transform import resize
 from webdataset import TarWriter
 
 from seqsym.bench.machine import hardware
+from seqsym.files import atomic_write
 from seqsym.generators.catalog import load_data, load_recipe
 from seqsym.generators.data import Locations
 from seqsym.generators.mnist.backgrounds import load_backgrounds
 from seqsym.generators.mnist.digits import load_digits
+from seqsym.generators.sequences import Sequences
 from seqsym.shards.job import plan
+from seqsym.shards.manifest import sample_key
+from seqsym.shards.tars import tar_members
 from seqsym.shards.write import write_dataset
 
-ROUNDS = 3
+ROUNDS = 5
+AUTHORS_DATASETS = ("mnist", "mnist-bg")
+UNAVOIDABLE = ("rendering", "hashing", "storing")
+
+Work = Callable[[int], object]
+"""A piece of work is a function that handles a given number of sequences."""
 
 
 def frame_by_frame(name: str, count: int) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """Training sequences by docs/formats.md's definition, in floats, one frame at a time."""
+    """Yield training sequences as docs/formats.md defines them, in floats and frame by frame."""
     digits = load_digits("sample").images["train"]
     photos = load_backgrounds("sample").images["train"] if name == "mnist-bg" else None
     random = np.random.default_rng(0)
@@ -61,86 +75,132 @@ def frame_by_frame(name: str, count: int) -> Iterator[tuple[Any, dict[str, Any]]
         yield np.stack(frames), {"start": start.tolist(), "velocity": velocity.tolist()}
 
 
-def rate(
-    work: Callable[[int], object], count: int, clock: Callable[[], float] = time.perf_counter
-) -> float:
-    began = clock()
+def microseconds(work: Work, count: int) -> float:
+    """Return the CPU time that `work` takes for one sequence, in all threads and in the kernel."""
+    began = time.process_time()
     work(count)
-    return count / (clock() - began)
+    return (time.process_time() - began) / count * 1e6
 
 
-def compare(title: str, ours: Callable[[int], object], loop: Callable[[int], object]) -> None:
-    """In turns, so that both meet the same machine. The first round only warms them up."""
-    _, *rounds = [(rate(ours, 20_000), rate(loop, 2000)) for _ in range(1 + ROUNDS)]
-    fast, slow = map(median, zip(*rounds, strict=True))
-    print(f"{title}: {fast:,.0f} sequences a second, against {slow:,.0f}: {fast / slow:.1f} times")
+def in_turns(works: dict[str, tuple[Work, int]]) -> dict[str, float]:
+    """Return the median `microseconds` of each piece of work, done for its count of sequences.
+
+    They take turns, so that all meet the same machine. A first small round compiles and fills the
+    caches, and does not count.
+    """
+    for work, _ in works.values():
+        work(100)
+    rounds = [[microseconds(*each) for each in works.values()] for _ in range(ROUNDS)]
+    return dict(zip(works, map(median, zip(*rounds, strict=True)), strict=True))
+
+
+def rendering(sequences: Sequences) -> Work:
+    return lambda count: sum(len(sequences.batch(c).frames) for c in sequences.chunks(count))
 
 
 def in_memory(name: str) -> None:
+    """Time rendering alone, beside the authors' way if they have such a dataset."""
     sequences = load_data(load_recipe(name), Locations("sample", "sample")).split("train")
-    compare(
-        f"{name} in memory, one core",
-        lambda count: sum(len(sequences.batch(chunk).frames) for chunk in sequences.chunks(count)),
-        lambda count: sum(1 for _ in frame_by_frame(name, count)),
-    )
+    works = {"seqsym": (rendering(sequences), 10_000)}
+    if name in AUTHORS_DATASETS:
+        works["theirs"] = (lambda count: sum(1 for _ in frame_by_frame(name, count)), 1500)
+    times = in_turns(works)
+    print(f"{name} in memory: {times['seqsym']:.0f} µs a sequence{against_theirs(times)}")
 
 
-def drawn(name: str) -> None:
-    """These have no baseline, since the authors have no such data."""
-    sequences = load_data(load_recipe(name), Locations("sample")).split("train")
-    _, *rates = (
-        rate(
-            lambda count: sum(len(sequences.batch(c).frames) for c in sequences.chunks(count)),
-            10_000,
-        )
-        for _ in range(1 + ROUNDS)
-    )
-    print(f"{name} in memory, one core: {median(rates):,.0f} sequences a second")
+def against_theirs(times: dict[str, float]) -> str:
+    if "theirs" not in times:
+        return ""
+    return f", against {times['theirs']:.0f} µs: {times['theirs'] / times['seqsym']:.1f} times"
 
 
 def to_shards(name: str) -> None:
+    """Time the writing of a dataset's folder by one worker, and the steps that it cannot avoid."""
     data = load_data(load_recipe(name), Locations("sample", "sample"))
 
     def ours(count: int) -> None:
         with TemporaryDirectory() as folder:
-            write_dataset(data, plan(data, ["train"], count=count), Path(folder))
+            write_dataset(data, plan(data, ["train"], count=count), Path(folder), workers=1)
 
-    def loop(count: int) -> None:
+    def theirs(count: int) -> None:
         with TemporaryDirectory() as folder, TarWriter(f"{folder}/train.tar") as tar:
             for index, (frames, labels) in enumerate(frame_by_frame(name, count)):
                 pixels = (255 * frames).round().astype(np.uint8)
                 tar.write({"__key__": f"{index:09d}", "npy": pixels, "json": labels})
 
-    compare(f"{name} to shards, two cores", ours, loop)
-    print(f"  and {1e6 / rate(ours, 20_000, time.process_time):.0f} µs of CPU time for each")
+    steps = bare_steps(data.split("train"))
+    times = in_turns(
+        {"seqsym": (ours, 20_000), "theirs": (theirs, 3000)}
+        | {step: (work, 4096) for step, work in steps.items()}
+    )
+    print(f"{name} to shards: {times['seqsym']:.0f} µs a sequence{against_theirs(times)}")
+    for step in steps:
+        print(f"  {step}: {times[step]:.1f} µs")
+    limit = times["theirs"] / sum(times[step] for step in UNAVOIDABLE)
+    print(f"  With no work but {', '.join(UNAVOIDABLE)}, the ratio would be {limit:.1f}.")
+
+
+def bare_steps(sequences: Sequences) -> dict[str, Work]:
+    """Return the steps of writing a shard, each made to run alone on one chunk again and again."""
+    batch = sequences.batch(next(sequences.chunks()))
+    frames, labels = batch.frames.numpy(), batch.labels_as_json()
+    keys = [sample_key("train", index) for index in range(len(labels))]
+    content = tar_members(keys, labels, frames, "npy")
+
+    def repeated(step: Callable[[], object]) -> Work:
+        def work(count: int) -> None:
+            for _ in range(round(count / len(keys))):
+                step()
+
+        return work
+
+    def hashing() -> None:
+        """Hash the frames and labels for the fingerprint, and the file for the manifest."""
+        for piece in (frames.data, b"".join(labels), content):
+            hashlib.sha256(piece)
+
+    def storing(count: int) -> None:
+        with TemporaryDirectory() as folder, atomic_write(Path(folder, "train.tar")) as file:
+            repeated(lambda: file.write(content))(count)
+
+    def with_tarfile() -> None:
+        with tarfile.open(os.devnull, "w", format=tarfile.USTAR_FORMAT) as tar:
+            for key, text, pixels in zip(keys, labels, frames, strict=True):
+                for ending, body in (("json", text), ("npy", pixels.tobytes())):
+                    member = tarfile.TarInfo(f"{key}.{ending}")
+                    member.size = len(body)
+                    tar.addfile(member, io.BytesIO(body))
+
+    return {
+        "rendering": rendering(sequences),
+        "hashing": repeated(hashing),
+        "storing": storing,
+        "labels as JSON": repeated(batch.labels_as_json),
+        "tar members": repeated(lambda: tar_members(keys, labels, frames, "npy")),
+        "tar members, if tarfile made them": repeated(with_tarfile),
+    }
 
 
 def scaling() -> None:
-    """The whole command, in one process so that its peak memory is all that there is."""
+    """Time the whole command. It has one worker, so one process's peak memory is the total."""
     for count in (20_000, 200_000):
         with TemporaryDirectory() as folder:
             words = f"-m seqsym generate mnist-bg --source sample --split train --count {count}"
             command = [sys.executable, *words.split(), "--workers", "1", "--out", folder]
-            began = time.perf_counter()
             with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-                peak = os.wait4(process.pid, 0)[2].ru_maxrss
-            print(
-                f"{count:,} sequences: {time.perf_counter() - began:.1f} s, {peak / 1024:.0f} MiB"
-            )
+                used = os.wait4(process.pid, 0)[2]
+            seconds, mebibytes = used.ru_utime + used.ru_stime, used.ru_maxrss / 1024
+            print(f"generate, {count:,} sequences: {seconds:.1f} s, {mebibytes:.0f} MiB")
 
 
 def main() -> None:
     cv2.setNumThreads(1)
     torch.set_num_threads(1)
     print(hardware(torch.device("cpu")))
-    scaling()  # first, since a child's peak memory starts from its parent's
-    for name in ("mnist", "mnist-bg"):
+    scaling()  # This comes first, because a child's peak memory starts from its parent's.
+    for name in (*AUTHORS_DATASETS, "mnist-leaves", "solids"):
         in_memory(name)
-    for name in ("mnist-leaves", "solids"):
-        drawn(name)
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    torch.set_num_threads(2)
-    for name in ("mnist", "mnist-bg"):
+    for name in AUTHORS_DATASETS:
         to_shards(name)
 
 

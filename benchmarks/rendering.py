@@ -1,10 +1,10 @@
-"""Our renderer against stock Kubric: the same meshes, scene and poses, on one core.
+"""Time our renderer against stock Kubric, with the same meshes, scene and poses, on one core.
 
 Usage: python benchmarks/rendering.py MESHES [FRAMES]
 
-Stock is Kubric's renderer with its default settings (128 samples, the denoiser, every layer), and
-only the bridge that it needs to run on this Blender. That spares it the reading of its other
-layers. Times are CPU seconds, and take in the making of the scene and the loading of the mesh.
+"Stock" is Kubric's renderer with its default settings (128 samples, the denoiser, every layer), and
+only the changes that it needs to run on this Blender. Those spare it from reading back its other
+layers. Times are CPU seconds, and include making the scene and loading the mesh.
 """
 
 import json
@@ -41,8 +41,9 @@ def main(meshes: str, frames: str = "10") -> None:
 
 
 def in_kubric(films: list[Any], size: int, samples: int, device: str) -> None:
+    """Render each model in both ways and print the table. This runs in Kubric's own Python."""
     results = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Blender's chatter
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # This discards what Blender prints.
     sys.path.insert(0, str(WORKER))
     from worker.start import start_blender
 

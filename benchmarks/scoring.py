@@ -1,4 +1,4 @@
-"""What a run costs besides its steps: the transition probe, scoring, and the validation curve.
+"""Measure what a run costs besides its steps: the probe, all scoring, and the validation curve.
 
 Usage: python benchmarks/scoring.py [probe|run|dev]...
 """
@@ -13,37 +13,40 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
-import seqsym  # isort: skip  # before torch, as the command has it
+import seqsym  # isort: skip  # The command, too, imports seqsym before torch.
 
 import numpy as np
 import torch
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
-from seqsym.bench import log, run
+from seqsym.bench import execute, log
 from seqsym.bench.machine import hardware
-from seqsym.scores.ridge import HELD_OUT, RIDGES, ridge
+from seqsym.bench.train import train
+from seqsym.scores.ridge import HELD_OUT, PENALTIES, ridge
 
 
 def column_by_column(features: Any, targets: Any) -> Any:
-    """The predictions of scikit-learn's ridge, with a Cholesky for each target and strength."""
+    """Return the predictions of scikit-learn, which solves anew for each target and penalty."""
     standard = StandardScaler().fit_transform(features.astype(float))
-    cut, copies = round(len(features) * (1 - HELD_OUT)), np.tile(targets, len(RIDGES))
-    trial = Ridge(np.repeat(RIDGES, targets.shape[1]), solver="cholesky")
+    cut, copies = round(len(features) * (1 - HELD_OUT)), np.tile(targets, len(PENALTIES))
+    trial = Ridge(np.repeat(PENALTIES, targets.shape[1]), solver="cholesky")
     misses = trial.fit(standard[:cut], copies[:cut]).predict(standard[cut:]) - copies[cut:]
-    best = np.square(misses).mean(0).reshape(len(RIDGES), -1).argmin(0)
-    return Ridge(np.array(RIDGES)[best], solver="cholesky").fit(standard, targets).predict(standard)
+    best = np.square(misses).mean(0).reshape(len(PENALTIES), -1).argmin(0)
+    return (
+        Ridge(np.array(PENALTIES)[best], solver="cholesky").fit(standard, targets).predict(standard)
+    )
 
 
 def probe() -> None:
-    """At the size of probe-train, with the six targets of mnist."""
+    """Time both regressions at the size of probe-train, with the six targets of mnist."""
     random = np.random.default_rng(0)
     features = random.standard_normal((20_000, 4096), np.float32).clip(0)
     targets = features[:, :200] @ random.standard_normal((200, 6)) / 10 + random.standard_normal(
         (20_000, 6)
     )
     began = time.process_time()
-    weights, offset = ridge(features, targets, torch.device("cpu"))
+    weights, offset, _ = ridge(features, targets, torch.device("cpu"))
     ours, began = time.process_time() - began, time.process_time()
     expected = column_by_column(features, targets)
     theirs, gap = time.process_time() - began, np.abs(features @ weights + offset - expected).max()
@@ -54,7 +57,7 @@ def probe() -> None:
 
 
 def spent_in_a_run(**options: Any) -> Counter[str]:
-    """The core-seconds of a quick run of MSP on mnist, in all and in some of its parts."""
+    """Return the core-seconds of a quick run of MSP on mnist, in all and in some of its parts."""
     spent = Counter[str]()
 
     def timed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -68,7 +71,7 @@ def spent_in_a_run(**options: Any) -> Counter[str]:
         return call
 
     with (
-        patch.object(run, "train", timed("training", vars(run)["train"])),
+        patch.object(execute, "train", timed("training", train)),
         patch.object(log.Log, "write", timed("curve", log.Log.write)),
         TemporaryDirectory() as out,
         redirect_stdout(StringIO()),

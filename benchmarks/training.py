@@ -1,6 +1,7 @@
-"""MSP's training step against the networks as the paper describes them, eager and in float32.
+"""Times MSP's training step: the compact preset beside its older settings, and the paper's
+networks beside the same networks written literally, eager and in float32.
 
-Usage: python benchmarks/training.py [cpu|cuda]
+Usage: python benchmarks/training.py [cpu|cuda] [compact]
 """
 
 import sys
@@ -12,10 +13,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from seqsym import older
 from seqsym.baselines.networks.literal import literal
 from seqsym.baselines.presets import Tier
+from seqsym.bench import stream
 from seqsym.bench.cost import step_flops
-from seqsym.bench.machine import choose_device, hardware
+from seqsym.bench.machine import choose_device, fast_at_bfloat16, hardware
 from seqsym.bench.plan import Request, plan
 from seqsym.bench.run import Run
 from seqsym.bench.step import Stepper, kernels
@@ -34,11 +37,11 @@ def build(run: Run, device: torch.device) -> Any:
 
 
 def batches(run: Run, device: torch.device) -> Iterator[Tensor]:
-    return run.data.batches(1, run.config.training.batch_size, range(10**7), device)
+    return stream.batches(run.data, 1, run.config.training.batch_size, range(10**7), device)
 
 
 def seconds(work: Callable[[], object], repeats: int, device: torch.device) -> float:
-    """For one call, with the GPU's queue drained before and after."""
+    """Time one call, with the GPU's queue drained before and after."""
     drain = torch.get_device_module(device).synchronize
     drain()
     began = time.perf_counter()
@@ -49,15 +52,15 @@ def seconds(work: Callable[[], object], repeats: int, device: torch.device) -> f
 
 
 def compare(run: Run, device: torch.device) -> dict[str, float]:
-    """Seconds for a step of each form, taken in turns so that both meet the same machine."""
-    training, stream, on_gpu = run.config.training, batches(run, device), device.type == "cuda"
+    """Time a step of each form. They take turns, so that both meet the same machine."""
+    training, frames, on_gpu = run.config.training, batches(run, device), device.type == "cuda"
     plain, stepper = literal(build(run, device)), Stepper(build(run, device), training)
     adam = torch.optim.Adam(plain.parameters(), training.lr)
 
     def baseline(repeats: int) -> float:
         def step() -> None:
             adam.zero_grad()
-            plain.loss(next(stream)).backward()  # type: ignore[operator]
+            plain.loss(next(frames)).backward()  # type: ignore[operator]
             adam.step()
 
         with tf32(False):
@@ -65,36 +68,47 @@ def compare(run: Run, device: torch.device) -> dict[str, float]:
 
     def tuned(repeats: int) -> float:
         with kernels(training, device):
-            return seconds(lambda: stepper(next(stream), training.steps - 1), repeats, device)
+            return seconds(lambda: stepper(next(frames), training.steps - 1), repeats, device)
 
     repeats = 100 if on_gpu else 1
     _warming_up, *rounds = [(baseline(repeats), tuned(repeats)) for _ in range(4)]
     slow, fast = map(median, zip(*rounds, strict=True))
-    data = seconds(lambda: next(stream), 500, device)
+    data = seconds(lambda: next(frames), 500, device)
     return {"baseline": slow, "tuned": fast, "data": data, "compiled": bool(stepper.compiled)}
 
 
-def main(device_name: str | None = None) -> None:
+def compact(precision: str, device: torch.device) -> None:
+    """Print the time of a quick step on mnist, with its data, beside that of version 0.1.0."""
+
+    def stepping(**settings: Any) -> Callable[[], object]:
+        run = sample_run("msp", "mnist", "quick", precision=precision, **settings)
+        stepper, frames = Stepper(build(run, device), run.config.training), batches(run, device)
+        return lambda: stepper(next(frames), 1000)
+
+    forms = stepping(**older.COMPACT), stepping()
+    _warming_up, *rounds = [[seconds(form, 7, device) for form in forms] for _ in range(10)]
+    before, now = (1000 * median(times) for times in zip(*rounds, strict=True))
+    ratio = median(old / new for old, new in rounds)
+    print(f"compact, {precision}: {now:.1f} ms a step, against {before:.1f}: {ratio:.2f}×")
+
+
+def main(device_name: str | None = None, only: str | None = None) -> None:
     device = choose_device(device_name)
+    print(hardware(device))
+    for precision in ("float32", "auto") if fast_at_bfloat16(device) else ("float32",):
+        compact(precision, device)
+    if only == "compact":
+        return
     run = sample_run("msp", "mnist", "paper")
     model = build(run, torch.device("meta"))
     flops = [step_flops(form, run.config.task, 32) / 1e9 for form in (literal(model), model)]
-    print(f"{hardware(device)}\npaper tier: {flops[1]:.0f} GFLOP a step, against {flops[0]:.0f}")
+    print(f"paper tier: {flops[1]:.0f} GFLOP a step, against {flops[0]:.0f}")
     times = compare(run, device)
     print(
         f"  {times['tuned']:.4g} s a step, against {times['baseline']:.4g}: "
         f"{times['baseline'] / times['tuned']:.2f} times as fast; "
         f"data is {times['data'] / times['tuned']:.2%} of it"
     )
-
-    run = sample_run("msp", "mnist", "quick")
-    stream = batches(run, device)
-    stepper, frames = Stepper(build(run, device), run.config.training), next(stream)
-    shares = []
-    for _ in range(5):
-        data = seconds(lambda: next(stream), 56, device)
-        shares.append(data / (data + seconds(lambda: stepper(frames, 1000), 20, device)))
-    print(f"quick tier: data is {median(shares):.1%} of a step")
 
 
 if __name__ == "__main__":

@@ -1,25 +1,29 @@
 """Write leaderboard/baselines.json: the baselines of each board whose sources are at hand.
 
-Usage: python scripts/baselines.py
+Usage: python scripts/baselines.py [MNIST]
+
+MNIST is the folder of that source's files, if they are not in the cache.
 """
 
 import json
+import sys
 
 from seqsym.baselines.presets import TIERS
-from seqsym.bench.data import RunData
-from seqsym.bench.plan import locations_in
+from seqsym.bench.find_data import find_data
 from seqsym.files import LEADERBOARD, write_file
 from seqsym.generators.catalog import built_in
 from seqsym.generators.data import Locations
-from seqsym.leaderboard.entry import BASELINES, on_few_lines, published_baselines
+from seqsym.leaderboard.entry import on_few_lines
+from seqsym.report.published import BASELINES, published_baselines
 from seqsym.sources.download import without_downloads
 
 
-def main() -> None:
+def main(mnist: str | None = None) -> None:
     boards = dict(published_baselines())
     for name, recipe in built_in().items():
         for tier in TIERS if recipe.HAS_STANDARD and not recipe.TRAINS_ON_SHARDS else ():
-            data = RunData(recipe, locations_in(tier, recipe, Locations()))
+            source = mnist if (recipe.family, tier) == ("mnist", "paper") else None
+            data = find_data(name, tier, locations=Locations(source))
             if not data.missing:
                 rounded = json.loads(
                     json.dumps(data.baselines), parse_float=lambda x: round(float(x), 6)
@@ -33,4 +37,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     with without_downloads():
-        main()
+        main(*sys.argv[1:])

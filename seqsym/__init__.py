@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from seqsym.errors import SeqsymError
 
 if TYPE_CHECKING:
+    from seqsym.api import check_method as check_method
     from seqsym.api import dataset as dataset
     from seqsym.api import evaluate as evaluate
     from seqsym.api import run as run
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from seqsym.baselines.method import Task as Task
     from seqsym.bench.run import load as load
     from seqsym.leaderboard.verify import pretrained as pretrained
+    from seqsym.predicting import predict as predict
     from seqsym.scores.diagonalize import block_diagonalize as block_diagonalize
     from seqsym.scores.score import score as score
 
@@ -23,16 +25,18 @@ if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     os.environ.setdefault("KMP_BLOCKTIME", "0")
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
-# Imported on first use, so that `seqsym --help` does not wait for torch.
+# These names are imported on first use, so that `seqsym --help` does not wait for torch.
 _HOMES = {
     "Method": "baselines.method",
     "Task": "baselines.method",
     "block_diagonalize": "scores.diagonalize",
+    "check_method": "api",
     "dataset": "api",
     "evaluate": "api",
     "load": "bench.run",
+    "predict": "predicting",
     "pretrained": "leaderboard.verify",
     "run": "api",
     "score": "scores.score",

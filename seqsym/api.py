@@ -1,39 +1,39 @@
-"""`seqsym.dataset`, `seqsym.run` and `seqsym.evaluate`."""
+"""The functions for scripts: `seqsym.dataset`, `run`, `check_method` and `evaluate`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
-from seqsym.baselines.method import OnArrays, count_parameters, declarations
+from seqsym.baselines.method import count_parameters, declarations
 from seqsym.baselines.presets import TIERS, Preset, Tier
-from seqsym.baselines.registry import BUILT_IN
+from seqsym.baselines.registry import OURS
+from seqsym.bench.check import check_calls, check_run, check_runs
 from seqsym.bench.config import Setup
+from seqsym.bench.find_data import find_data, locations_in
 from seqsym.bench.machine import choose_device, choose_tier
-from seqsym.bench.plan import Request, check, locations_in, plan
+from seqsym.bench.plan import ALL, Request, plan
 from seqsym.bench.result import Cost, Result
-from seqsym.bench.run import own_scores, write_result
+from seqsym.bench.scoring import for_scoring, own_scores, score, write_result
 from seqsym.bench.standard import budget, departures_in_training_data
 from seqsym.console import notice, show
 from seqsym.errors import SeqsymError, unknown
-from seqsym.files import exclusive, file_hash
+from seqsym.files import exclusive, file_hash, json_hash
 from seqsym.generators.catalog import built_in, load_data, load_recipe
 from seqsym.generators.data import Location, Locations
 from seqsym.generators.recipe import Recipe
 from seqsym.generators.sequences import Sequences
 from seqsym.launch.sweep import complete
+from seqsym.launch.team import torchrun_device, under_torchrun
 from seqsym.plugins import refuse_while_loading
 from seqsym.report.films import draw_films
 from seqsym.report.formats import summary
-from seqsym.scores.model import TRIAL_SEQUENCES, ScoredModel
 from seqsym.scores.score import Metrics
-from seqsym.scores.suite import SCORES, disagreements, score_model
+from seqsym.scores.suite import disagreements
 from seqsym.settings import validate
 from seqsym.shards.read import StoredSplit, is_folder, read_manifest
-from seqsym.sources.source import Unavailable
 
 
 def dataset(
@@ -49,7 +49,7 @@ def dataset(
     settings: Mapping[str, Any] | None = None,
     tier: Tier | None = None,
 ) -> Sequences:
-    """One split of a dataset, rendered on demand or read from shards.
+    """Return one split of a dataset, rendered on demand or read from shards.
 
     Args:
         name: A built-in dataset, the path of a recipe, FILE.py:Family, or a folder that `generate`
@@ -131,6 +131,9 @@ def run(
 ) -> list[Result]:
     """Train and score a method, print its table, and return each seed's result.
 
+    Under torchrun all processes train together. The first returns the results, and the others
+    return an empty list.
+
     Args:
         method: A class, a name, or FILE.py:Class.
         dataset: One or several names, recipe files or FILE.py:Family; by default the tier's own.
@@ -151,30 +154,80 @@ def run(
         out: The folder that the runs' folders go in.
     """
     refuse_while_loading("seqsym.run")
-    chosen = choose_device(device)
+    own_device = torchrun_device(device)
+    chosen = own_device or choose_device(device)
     amounts = {"steps": steps, "sequences": sequences}
     changes = {**(settings or {}), **{k: v for k, v in amounts.items() if v is not None}}
-    request = Request(
-        [method],
-        choose_tier(tier, chosen),
-        _listed(dataset),
-        _listed(seeds),
-        {key: [value] for key, value in changes.items()},
-        Locations(source, backgrounds),
-        Path(data).expanduser() if data else None,
-        Path(out).expanduser(),
-        preset,
-        dev,
-        _listed(scores),
-        tensorboard,
-    )
-    runs = plan(request)
-    for reason in filter(None, (one.data.missing for one in runs)):
-        raise Unavailable(reason)
-    check(runs, chosen)
-    results = [complete(one, chosen, force) for one in runs]
+    with under_torchrun(own_device) as leads:
+        if not leads:
+            return []
+        request = Request(
+            [method],
+            choose_tier(tier, chosen),
+            _listed(dataset),
+            _listed(seeds),
+            {key: [value] for key, value in changes.items()},
+            Locations(source, backgrounds),
+            Path(data).expanduser() if data else None,
+            Path(out).expanduser(),
+            preset,
+            dev,
+            _listed(scores),
+            tensorboard,
+        )
+        runs = plan(request)
+        for one in runs:
+            one.data.require_sources()
+        check_runs(runs, chosen)
+        results = [complete(one, chosen, force) for one in runs]
     show(summary(results))
     return results
+
+
+def check_method(
+    method: str | type,
+    dataset: str | Path | None = None,
+    *,
+    tier: Tier = "quick",
+    preset: Preset | None = None,
+    settings: Mapping[str, Any] | None = None,
+    data: str | Path | None = None,
+    source: Location = None,
+    backgrounds: Location = None,
+    device: str = "cpu",
+) -> None:
+    """Make the checks that a run begins with, and raise `SeqsymError` at the first fault.
+
+    The method is built, and each of its calls is tried on a few sequences. Nothing is trained,
+    and no run is written, so this suits a method's own tests.
+
+    Args:
+        method: A class, a name, or FILE.py:Class.
+        dataset: A name, a recipe file or FILE.py:Family; by default the tier's own.
+        tier: "quick", whose default data needs no download, or "paper".
+        preset: As for `run`.
+        settings: As for `run`.
+        data: As for `run`.
+        source: As for `run`.
+        backgrounds: As for `run`.
+        device: Where to try the method.
+    """
+    refuse_while_loading("seqsym.check_method")
+    if tier not in TIERS:
+        raise unknown("tier", tier, TIERS)
+    request = Request(
+        [method],
+        tier,
+        _listed(dataset),
+        seeds=[1],
+        settings={key: [value] for key, value in (settings or {}).items()},
+        locations=Locations(source, backgrounds),
+        data=Path(data).expanduser() if data else None,
+        preset=preset,
+    )
+    for one in plan(request):
+        one.data.require_sources()
+        check_run(one, choose_device(device))
 
 
 def evaluate(
@@ -225,14 +278,9 @@ def evaluate(
     name = name or type(model).__name__
     if isinstance(model, type):
         raise SeqsymError("Give a trained model, not its class. seqsym.run trains a class.")
-    if name in BUILT_IN:
+    if name in OURS:
         raise SeqsymError(f"{name} is the name of a built-in method. Choose another `name`.")
-    device, adapted = (
-        torch.device("cpu"),
-        model if isinstance(model, nn.Module) else OnArrays(model),
-    )
     if isinstance(model, nn.Module):
-        device = next((parameter.device for parameter in model.parameters()), device)
         parameters = parameters or count_parameters(model)
     seen = _training_data(trained_on)
     if seen and seen.bounded and training_sequences is None:
@@ -248,37 +296,31 @@ def evaluate(
     }
     cost = validate(Cost, declared, "the arguments of evaluate")
 
-    request = Request(
-        [],
-        choose_tier(tier, choose_device(None)),
-        _listed(dataset),
-        settings={key: [value] for key, value in (settings or {}).items()},
-        locations=Locations(source, backgrounds),
-        data=Path(data).expanduser() if data else None,
-    )
-    for key in request.changes(to_recipe=False)[0]:
-        raise unknown("key of a recipe", key, sorted(request.recipe_keys))
-    found, *others = request.each_dataset()
-    if others:
-        raise SeqsymError("A trained model is scored on one dataset. Name it.")
-    if found.missing:
-        raise Unavailable(found.missing)
+    tier = choose_tier(tier, choose_device(None))
+    shards = Path(data).expanduser() if data else None
+    found = find_data(_only(dataset), tier, settings, Locations(source, backgrounds), shards)
+    found.require_sources()
     setup = Setup(
         dataset=found.recipe.name,
         method=name,
-        tier=request.tier,
+        tier=tier,
         seed=seed if seed is not None else (seen and seen.seed) or 1,
         scores=own_scores(_listed(scores)),
         origin="external",
         data=found.config,
         task=found.task,
         options={},
+        actions_sha256=found.actions_sha256(model),
         declares=declarations(model),
     )
-    scored = ScoredModel(adapted, name, found.task.context, device)
+    scored = for_scoring(model, name, found.task)
     found.check()
-    scored.try_calls(next(found.batches(0, TRIAL_SEQUENCES, range(1), device)), found.lengths())
+    check_calls(scored, found)
     reasons = departures_in_training_data(seen, found) if seen else []
+    if seen and reasons:
+        hashes = {role: source.sha256 for role, source in seen.sources.items()}
+        seen_data = [seen.recipe.definition(), hashes, seen.split.name, seen.length]
+        setup.trained_on = json_hash(seen_data)
     if not seen:
         sources = " and ".join(source.name for source in setup.data.sources.values())
         notice(
@@ -289,8 +331,7 @@ def evaluate(
         )
     with exclusive(folder := Path(out).expanduser() / setup.folder_name()):
         notice(f"{setup.title}: scoring, into {folder}")
-        own = [SCORES.recall(name, code) for name, code in setup.scores.items()]
-        scored_now = score_model(scored, found.split, own)
+        scored_now = score(scored, found, setup, folder)
         _keep_if_different(folder, scored_now.metrics)
         result = write_result(setup, found, cost, scored_now, folder, *reasons)
     if result.metrics:
@@ -303,7 +344,7 @@ def _keep_if_different(folder: Path, metrics: Metrics) -> None:
     """One name may stand for another model each time, so the newest result is the folder's."""
     if not (path := folder / Result.FILE).exists():
         return
-    with suppress(SeqsymError):  # one that is cut off has nothing to keep
+    with suppress(SeqsymError):  # A result that is cut off has nothing worth keeping.
         if gap := next(disagreements(Result.read(folder).metrics, metrics), None):
             kept = folder / f"earlier-result-{len(list(folder.glob('earlier-*'))) + 1}.json"
             path.rename(kept)
@@ -319,6 +360,12 @@ def _training_data(given: object) -> Sequences | None:
     if given is None or isinstance(given, Sequences):
         return given
     raise SeqsymError("`trained_on` must be what `seqsym.dataset` gave, or a folder of shards.")
+
+
+def _only(dataset: Any) -> str | Path | None:
+    if len(names := _listed(dataset)) > 1 or names == [ALL]:
+        raise SeqsymError("A trained model is scored on one dataset. Name it.")
+    return next(iter(names), None)
 
 
 def _listed(given: Any) -> list[Any]:

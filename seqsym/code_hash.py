@@ -4,7 +4,6 @@ import ast
 import hashlib
 import inspect
 import os
-import re
 import site
 import sys
 import sysconfig
@@ -25,17 +24,17 @@ _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 _LIBRARIES = ("builtins", "abc", "typing", "torch", "pydantic", "seqsym")
 
 Files = dict[str, Path]
-"""By their path from the folder that they are imported from."""
+"""Each file is kept under its path from the folder that it is imported from."""
 
 
 class Code(BaseModel, frozen=True):
     """A user's plugin, as a run records it."""
 
     reference: str | None
-    """What names it again; None for one that is in no file."""
+    """This names the plugin again. It is None for a plugin that is in no file."""
     sha256: str
     names: tuple[str, ...] = ()
-    """What the hash covers besides the files' texts. The first release recorded neither."""
+    """The hash covers these names, and the texts of `files`. The first release listed neither."""
     files: dict[str, str] = {}
 
     def __hash__(self) -> int:
@@ -43,52 +42,25 @@ class Code(BaseModel, frozen=True):
 
     @property
     def main(self) -> str | None:
-        """The file that `reference` names, among `files`."""
+        """This is the key in `files` of the file that `reference` names."""
         named = (self.reference or "").rpartition(":")[0]
         inside = (key for key, path in self.files.items() if path == named)
         return next((key for key in inside if not Path(key).anchor and ".." not in key), None)
 
-    def file_to_run(self, main: Path) -> Path | None:
-        """The file that defines it, if the files still have this hash. None is run to find out."""
-        if self.files:
-            return main if self.describes(main) else None
-        # The first release did not list the files. They were the class's own and a base's, each
-        # with those beside it that it imports; `main` was not among them if it only imports it.
-        symbol, near = (self.reference or "").rpartition(":")[2], _with_neighbours(main)
-        roots = [*main.parents[:3], *map(Path, sys.path), *_folders_named_in(main)]
-        reached = files_imported(main, [root.resolve() for root in roots if root.is_dir()])
-        for key, path in reached.items():
-            theirs = _with_neighbours(path, key.count("/"))
-            for file, files in ((main, near | theirs), (path, theirs)):
-                if _hash([symbol], files) == self.sha256:
-                    return file
-        return None
-
     def describes(self, main: Path, copy: Path | None = None) -> bool:
-        """Whether the files, or those in a copy of them, still have this hash. None is run."""
+        """Whether the files, or those in a copy of them, still have this hash. No file is run."""
         paths = [
             copy / key if copy and not is_installed(Path(path)) else Path(path)
             for key, path in self.files.items()
         ]
         there = main in paths and all(path.is_file() for path in paths)
-        return there and _hash(self.names, paths) == self.sha256
-
-
-def _with_neighbours(path: Path, depth: int = 0) -> set[Path]:
-    return set(files_imported(path, [path.parents[depth]]).values())
-
-
-def _folders_named_in(path: Path) -> list[Path]:
-    """What its lines about `sys.path` may add to that."""
-    lines = re.findall(rb"sys\.path.*", path.read_bytes())
-    named = re.findall(rb"""["']([^"'\0]{1,250})["']""", b" ".join(lines))
-    return [home / os.fsdecode(name) for name in named for home in path.parents[:2]]
+        return there and hash_of_files(self.names, paths) == self.sha256
 
 
 def code_of(
     value: Any, reference: str | None, file: Path | None, helpers: Iterable[str] = ()
 ) -> Code:
-    """Covers the files of a class and its bases, and the user's own files that they import.
+    """Hash the files of a class and its bases, and the user's own files that they import.
 
     A plugin that is no class lists the classes and functions that make it up, as `definitions`.
     `helpers` are modules that its `file` imported in ways that its text does not show.
@@ -117,7 +89,10 @@ def code_of(
             _add_with_imports(path, [path.parents[min(depth, len(path.parents) - 1)], *own], files)
     listed = {key: str(path) for key, path in files.items()}
     return Code(
-        reference=reference, sha256=_hash(names, files.values()), names=tuple(names), files=listed
+        reference=reference,
+        sha256=hash_of_files(names, files.values()),
+        names=tuple(names),
+        files=listed,
     )
 
 
@@ -125,7 +100,7 @@ def source_hash(cls: Any) -> str:
     return code_of(cls, None, None).sha256
 
 
-def _hash(names: Sequence[str], files: Iterable[Path]) -> str:
+def hash_of_files(names: Sequence[str], files: Iterable[Path]) -> str:
     # Line endings are left out, since git changes them from one system to the next.
     texts = (b"\n".join(file.read_bytes().splitlines()) for file in set(files))
     return json_hash([list(names), sorted(hashlib.sha256(text).hexdigest() for text in texts)])
@@ -133,7 +108,7 @@ def _hash(names: Sequence[str], files: Iterable[Path]) -> str:
 
 @cache
 def built_in_hash(*modules: str) -> str:
-    """Of these modules of ours and those beside them that they import, comments and prose aside."""
+    """Hash these modules of ours and the neighbours that they import, without their comments."""
     files: Files = {}
     for module in modules:
         path = Path(str(sys.modules[module].__file__)).resolve()
@@ -146,7 +121,7 @@ def built_in_hash(*modules: str) -> str:
 
 
 def is_installed(path: Path) -> bool:
-    """Whether it is Python's, an installed package's or ours, and so not the user's own."""
+    """Whether a file is Python's, an installed package's or ours, and so not the user's own."""
     return f"{path}{os.sep}".startswith(_libraries()) or not _PACKAGE_FOLDERS.isdisjoint(path.parts)
 
 
@@ -165,7 +140,10 @@ def files_imported(path: Path, roots: Sequence[Path]) -> Files:
 def _add_with_imports(
     path: Path, roots: Sequence[Path], files: Files, within: Path | None = None
 ) -> None:
-    """`path` lies under the first of `roots`, and its imports are looked for in each in turn."""
+    """Add a file to `files`, with all that it imports.
+
+    The file lies under the first of `roots`, and its imports are looked for under each in turn.
+    """
     if path in files.values() or not path.is_file():
         return
     root = roots[0]
@@ -203,7 +181,7 @@ def _add_with_imports(
 
 
 def source_file(cls: Any) -> Path | None:
-    """None if there is no file, or if the class in it is no longer the one that was imported."""
+    """Return a class's file, unless it has none, or the file has changed since it was imported."""
     module = sys.modules.get(cls.__module__)
     file = getattr(module, "__file__", None)
     if not (file and Path(file).is_file()):
@@ -229,8 +207,9 @@ def _outdated(cls: Any, file: str) -> bool:
 
 
 def _compiled(value: object, home: str, seen: set[int]) -> Iterator[str]:
-    """A description of code that has no file, as in a notebook, and of the globals it uses."""
-    value = getattr(value, "fget", getattr(value, "__func__", value))  # properties, static methods
+    """Describe code that has no file, as in a notebook, and the globals that it uses."""
+    # A property or a static method stands for the function inside it.
+    value = getattr(value, "fget", getattr(value, "__func__", value))
     members: list[object] = []
     if isinstance(value, CodeType):
         yield f"{value.co_code.hex()} {value.co_names}"

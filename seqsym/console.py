@@ -1,4 +1,4 @@
-"""Notices and progress. Both go to standard error, which leaves standard output to results."""
+"""Notices and progress go to standard error, which leaves standard output to the results."""
 
 import sys
 import time
@@ -26,13 +26,13 @@ def notice(message: str) -> None:
 
 
 def show(text: str) -> None:
-    """Print a result, as well as the caller's standard output can spell it."""
+    """Print a result, with "?" for any character that standard output's encoding lacks."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     print(text.encode(encoding, "replace").decode(encoding))
 
 
 def duration(seconds: float) -> str:
-    """A time to the precision that a person wants."""
+    """Spell a time in seconds, minutes or hours, whichever is the easiest to read."""
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.1f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
@@ -50,12 +50,14 @@ class Bar:
         return not self._progress.disable
 
     def advance(self, amount: int = 1, note: str | None = None) -> None:
-        """The note stays until there is another."""
+        """Move the bar on. A note is shown beside the bar until another note replaces it."""
         notes: dict[str, Any] = {} if note is None else {"note": note}
         self._progress.update(self._task, advance=amount, **notes)
 
     def count(self, amount: int, unit: str) -> None:
-        """Advance; and where there is no terminal, give ever rarer notices of the time left."""
+        """Move the bar on. With no terminal to show it, print the time left at
+        growing intervals.
+        """
         (task,) = self._progress.tasks
         self.advance(amount, f"{task.completed + amount:,} {unit}")
         # The clock starts at the first count, so that starting up is no part of the rate.
@@ -69,7 +71,7 @@ class Bar:
 
 @contextmanager
 def progress(title: str, total: int | None, done: int = 0) -> Iterator[Bar]:
-    """A progress bar with the time left, drawn only on a terminal."""
+    """Show a progress bar with the time left, if standard error is a terminal."""
     with Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),

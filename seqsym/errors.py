@@ -1,4 +1,4 @@
-"""Errors that the user can mend."""
+"""These errors are the ones that the user can mend."""
 
 import traceback
 from collections.abc import Iterable, Iterator
@@ -7,11 +7,14 @@ from difflib import get_close_matches
 
 
 class SeqsymError(Exception):
-    """A mistake in the input. Its message names the cause and the cure, and is all that shows."""
+    """This error reports a mistake in the user's input.
+
+    Its message names the cause and the cure, and a command shows it with no traceback.
+    """
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> SeqsymError:
-    """The error for a name that is not among `known`, with the nearest one that is."""
+    """Return the error for a name that is not among `known`. It suggests the nearest one."""
     choices = list(known)
     nearest = get_close_matches(name, choices, n=1)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
@@ -19,7 +22,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> SeqsymError:
 
 
 def cause(error: Exception) -> str:
-    """Why some work failed. An error that is not of a known kind also shows where it came from."""
+    """Return a line that says why some work failed. Print the traceback of an unexpected error."""
     if not isinstance(error, SeqsymError | OSError):
         traceback.print_exception(error)
     return str(error) if isinstance(error, SeqsymError) else f"{type(error).__name__}: {error}"
@@ -27,7 +30,7 @@ def cause(error: Exception) -> str:
 
 @contextmanager
 def needs_extra(extra: str, what: str) -> Iterator[None]:
-    """Around the import of an optional library."""
+    """Turn a failed import of an optional library into advice on which extra to install."""
     try:
         yield
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""Where seqsym's own files are; and writing, locking and hashing files."""
+"""This module says where seqsym's own files are, and it writes, locks and hashes files."""
 
 import hashlib
 import json
@@ -29,6 +29,8 @@ _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circu
 
 
 class Busy(SeqsymError):
+    """Another process holds the lock of the folder that is this error's argument."""
+
     def __str__(self) -> str:
         folder = self.args[0]
         return (
@@ -54,7 +56,8 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     except OSError as error:
         if error.errno and error.filename in (None, str(partial)):
-            error.filename = str(path)  # a full disk names no file
+            # The error for a full disk names no file, so we name the one that the user knows.
+            error.filename = str(path)
         raise
     finally:
         partial.unlink(missing_ok=True)
@@ -82,14 +85,14 @@ def locked(folder: Path, wait: bool = False) -> Iterator[None]:
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Be the only writer of `folder`."""
+    """Lock `folder` against other writers, and clear what an earlier one left half written."""
     with locked(folder):
         remove_partial_files(folder)
         yield
 
 
 def remove_partial_files(folder: Path) -> None:
-    """Clear what a killed writer left half done. No other writer may be at work."""
+    """Delete the files that a killed writer left half done. No other writer may be at work."""
     for leftover in folder.rglob(f".*{PARTIAL}"):
         leftover.unlink()
 
@@ -104,6 +107,7 @@ def check_disk(folder: Path, needed: int, what: str, cure: str) -> None:
 
 
 def is_busy(folder: Path) -> bool:
+    """Return whether some process holds the folder's lock."""
     if not (folder / LOCK).exists():
         return False
     try:
@@ -111,7 +115,7 @@ def is_busy(folder: Path) -> bool:
             return False
     except Timeout:
         return True
-    except OSError:  # a folder that is only there to be read
+    except OSError:  # The folder is read-only, so we take it that nothing is writing to it.
         return False
 
 
@@ -122,7 +126,7 @@ def file_hash(path: Path, algorithm: str = "sha256") -> str:
 
 
 def canonical_json(value: Any) -> bytes:
-    """The one spelling of a JSON value that we hash: sorted keys, no spaces."""
+    """Return the one spelling of a JSON value that we hash, with sorted keys and no spaces."""
     return _CANONICAL.encode(value).encode()
 
 

@@ -1,11 +1,12 @@
-"""Users' words, made safe to stand as plain text in Markdown and LaTeX."""
+"""These functions escape users' words, so that they stay plain text in Markdown and LaTeX."""
 
 import html
 import re
 
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-    **{sign: f"{{{sign}}}" for sign in "[]*"},  # else they are arguments of the row before
+    # Without braces, LaTeX would read these signs as arguments of the line break before them.
+    **{sign: f"{{{sign}}}" for sign in "[]*"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",

@@ -19,6 +19,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, TypeVar
 
+from seqsym import older
 from seqsym.code_hash import (
     COPY_MARK,
     Code,
@@ -34,12 +35,12 @@ from seqsym.files import cache_dir, json_hash, write_file
 __all__ = ["explained", "load_class", "refuse_while_loading", "source_file", "source_hash"]
 
 COPIES = "code"
-"""The folder, in a run and in the cache, with a copy of each plugin's files."""
+"""A folder of this name, in a run and in the cache, has a copy of each plugin's files."""
 _loading: list[Path] = []
 _helpers: dict[Path, list[str]] = {}
-"""Each file that has been loaded, and the user's own modules that it then imported."""
+"""This maps each file that has been loaded to the user's own modules that it imported."""
 _MET: dict[str, "Plugin[Any]"] = {}
-"""The users' plugins that this process has loaded, by the hash of their code."""
+"""The users' plugins that this process has loaded are kept under the hash of their code."""
 
 Value = TypeVar("Value")
 
@@ -49,9 +50,9 @@ class Plugin(Generic[Value]):
     name: str
     value: Value
     code: Code | None = None
-    """None for a built-in one."""
+    """A built-in plugin has no code to record."""
     texts: tuple[tuple[str, bytes], ...] = ()
-    """Its files, as they were when it was loaded."""
+    """These are the plugin's files, as they were when it was loaded."""
 
 
 def _copy_in(folder: Path, code: Code) -> Path:
@@ -67,17 +68,17 @@ class Lookup(Generic[Value]):
     built_in: Mapping[str, Value]
     accepts: Callable[[Any], bool]
     wanted: str
-    """What `accepts` asks for, in words."""
+    """This says in words what `accepts` asks for."""
     option: str
-    """How a user names one."""
+    """This says how a user names a plugin of this kind."""
 
     def names(self) -> list[str]:
-        """The built-in ones, then those that installed packages add."""
+        """List the built-in plugins, and then those that installed packages add."""
         installed = sorted(entry_points(group=self.entry_point).names)
         return list(dict.fromkeys([*self.built_in, *installed]))
 
     def find(self, given: str | Value) -> Plugin[Value]:
-        """From a name, FILE.py:Name, or the thing itself. This runs the code that is named."""
+        """Find a plugin from a name, FILE.py:Name or the thing itself. This runs its code."""
         for name, value in self.built_in.items():
             if given is value or (isinstance(given, str) and given == name):
                 return Plugin(name, value)
@@ -107,7 +108,7 @@ class Lookup(Generic[Value]):
         return plugin
 
     def recall(self, name: str, code: Code | None, run: Path | None = None) -> Plugin[Value]:
-        """The one that the run in this folder records. Its hash is checked before it runs."""
+        """Find the plugin that a run records. Its hash is checked before its code is run."""
         if code is None:
             if name not in self.built_in:
                 raise unknown(self.noun, name, self.built_in)
@@ -122,7 +123,7 @@ class Lookup(Generic[Value]):
         # We record only real, absolute paths. Any other could point into a stranger's folder.
         is_there = file.is_file() and file == file.resolve()
         is_there &= not (run and file.is_relative_to(run.resolve()))
-        if is_there and (checked := code.file_to_run(file)):
+        if is_there and (checked := _file_with_hash(code, file)):
             value, home = load_class(f"{checked}:{symbol}"), None
         elif code.main and code.describes(copy / code.main, copy):
             value, home = vars(_load_file(copy / code.main, posing_as=file))[symbol], copy
@@ -141,6 +142,13 @@ class Lookup(Generic[Value]):
         return plugin
 
 
+def _file_with_hash(code: Code, main: Path) -> Path | None:
+    """Return the file that defines a plugin, if its files still have the recorded hash."""
+    if not code.files:
+        return older.file_with_hash(code, main)
+    return main if code.describes(main) else None
+
+
 def _texts(code: Code, copy: Path | None) -> tuple[tuple[str, bytes], ...]:
     own = {key: Path(path) for key, path in code.files.items() if not is_installed(Path(path))}
     safe = all(not Path(key).anchor and ".." not in Path(key).parts for key in own)
@@ -150,13 +158,16 @@ def _texts(code: Code, copy: Path | None) -> tuple[tuple[str, bytes], ...]:
 
 
 def keep_copies(codes: Iterable[Code], run: Path | None) -> None:
-    """In a run's folder, and in the cache, from which it loads once the user's files change."""
+    """Copy plugins' files into a run's folder, and into the cache.
+
+    The run loads from the cache once the user has edited their own files.
+    """
     for code in codes:
         texts = _MET[code.sha256].texts if code.sha256 in _MET else ()
         for name, text in (*texts, (COPY_MARK, b"")) if texts else ():
             if run:
                 write_file(_copy_in(run, code) / name, text)
-            with suppress(OSError):  # then the run's own copy must be named
+            with suppress(OSError):  # The user must then name the run's own copy.
                 write_file(_copy_in(cache_dir(), code) / name, text)
 
 
@@ -165,7 +176,7 @@ def names_a_file(given: object) -> bool:
 
 
 def loaded_files() -> dict[str, str]:
-    """For each of the users' modules, the file whose loading made it."""
+    """Map each of the users' modules to the file whose loading made it."""
     return {
         module: str(file)
         for file, helpers in _helpers.items()
@@ -174,7 +185,7 @@ def loaded_files() -> dict[str, str]:
 
 
 def unpickle(data: bytes, files: Mapping[str, str]) -> Any:
-    """What our own process sent, with its `loaded_files`. Only the files that it needs are run."""
+    """Unpickle what our own process sent, running just those of its `loaded_files` it needs."""
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
@@ -205,7 +216,7 @@ def explained(doing: str) -> Iterator[None]:
 
 
 def load_class(reference: str) -> Any:
-    """From FILE.py:Name."""
+    """Load the class or function that FILE.py:Name stands for."""
     file, _, name = reference.rpartition(":")
     if reference.endswith(".py"):
         raise SeqsymError(f"Name the class or function too, as in {reference}:Name.")
@@ -228,7 +239,7 @@ def _load_file(path: Path, posing_as: Path | None = None) -> ModuleType:
     assert spec is not None
     module = sys.modules[spec.name] = module_from_spec(spec)
     module.__file__ = str(posing_as or path)
-    # Not through the import system, whose cache misses an edit made within the second.
+    # This bypasses the import system, whose cache misses an edit made within the second.
     with _importing_afresh(path), explained(f"Loading {path}"):
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module

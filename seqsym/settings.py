@@ -26,18 +26,21 @@ class Extensible(BaseModel):
     """A model that has gained keys since the first release."""
 
     ADDED: ClassVar[tuple[str, ...]] = ()
-    """Those keys. They are left out wherever they have their default, so that what was stored
-    without them keeps its bytes and its identity."""
+    """These are the keys that it has gained. Each is left out of files and hashes while it has its
+    default, so that what was stored without it keeps its bytes and its identity."""
 
     @classmethod
     def added_keys(cls) -> set[str]:
         return {key for base in cls.__mro__ for key in vars(base).get("ADDED", ())}
 
+    @classmethod
+    def added_defaults(cls) -> Values:
+        return {key: f.default for key, f in cls.model_fields.items() if key in cls.added_keys()}
+
     @model_serializer(mode="wrap")
     def _without_added_defaults(self, dump: Callable[[Any], Any]):  # type: ignore[no-untyped-def]  # noqa: ANN202
         # A return type would take the place of the model's own in its JSON Schema.
-        fields = type(self).model_fields
-        unchanged = {key for key in self.added_keys() if getattr(self, key) == fields[key].default}
+        unchanged = {key for key, was in self.added_defaults().items() if getattr(self, key) == was}
         return {key: value for key, value in dump(self).items() if key not in unchanged}
 
 
@@ -61,7 +64,7 @@ def read_toml(path: Path) -> Values:
 
 
 def _bounded(value: Any, depth: int = 0) -> Any:
-    """The same value, if nothing that walks through it or computes with it can overflow."""
+    """Return the value, unless it is so deep or so large that work on it could overflow."""
     if depth > MAX_DEPTH:
         raise RecursionError
     if isinstance(value, int) and value.bit_length() > 64:
@@ -88,7 +91,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Values:
 
 
 def parse_value(text: str) -> Any:
-    """A TOML value, in which words need no quotes."""
+    """Parse a TOML value, in which words need no quotes."""
     text = text.strip()
     try:
         return _bounded(tomllib.loads(f"value = {text}")["value"])
@@ -101,12 +104,12 @@ def parse_value(text: str) -> Any:
 
 
 def parse_assignments(assignments: Iterable[str]) -> Values:
-    """`["a.b=1"]` as `{"a.b": 1}`."""
+    """Read `["a.b=1"]` as `{"a.b": 1}`."""
     return {key: parse_value(text) for key, text in _assigned(assignments).items()}
 
 
 def parse_sweep(assignments: Iterable[str]) -> dict[str, list[Any]]:
-    """`["a=1,2", "b=[1,2]"]` as `{"a": [1, 2], "b": [[1, 2]]}`."""
+    """Read `["a=1,2", "b=[1,2]"]` as `{"a": [1, 2], "b": [[1, 2]]}`."""
     item = re.compile(r"""(?:\[(?:[^][]|\[[^]]*])*]|{(?:[^{}]|{[^}]*})*}|"[^"]*"|'[^']*'|[^,])+""")
     return {
         key: [parse_value(value) for value in item.findall(text) or [text]]
@@ -130,7 +133,7 @@ def _assigned(assignments: Iterable[str]) -> dict[str, str]:
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Values:
-    """`base` with `changes` laid over it, table by table. A dotted key reaches into a table."""
+    """Lay `changes` over `base`, table by table. A dotted key reaches into a table."""
     merged = dict(base)
     for dotted, change in changes.items():
         key, _, rest = dotted.partition(".")
@@ -143,7 +146,7 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Values:
 
 
 def validate(model: type[Model], values: Any, where: object) -> Model:
-    """`values` as a `model`, or one error that names each wrong key in `where`."""
+    """Return `values` as a `model`, or raise one error that names each wrong key in `where`."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
@@ -173,7 +176,7 @@ def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
 
 
 def _keys_at(model: type[BaseModel], path: Sequence[str | int]) -> list[str]:
-    """The keys of the table at `path`, through lists and optional tables."""
+    """List the keys of the table at `path`, through lists and optional tables."""
     for step in path:
         if field := model.model_fields.get(str(step)):
             kinds = (field.annotation, *get_args(field.annotation))
@@ -191,7 +194,7 @@ class Record(Extensible):
 
     FILE: ClassVar[str]
     CURE: ClassVar[str] = "Mend it, or put back a good copy."
-    """What to do about one that is cut off."""
+    """This tells the user what to do about a file that is cut off."""
 
     format_version: int = 1
 

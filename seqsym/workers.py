@@ -1,6 +1,7 @@
-"""Child processes that answer requests, a line of JSON each way, and never outlive their parent.
+"""Workers are child processes that answer requests, and that never outlive their parent.
 
-Shards, runs on several devices and Kubric all go through `Worker`.
+A request and an answer are each a line of JSON. Writing shards, running on several devices and
+rendering with Kubric all go through `Worker`.
 """
 
 import base64
@@ -30,12 +31,16 @@ class Died(SeqsymError):
 
 
 def cores() -> int:
-    """The cores that this process may use, which under a scheduler are not all the machine's."""
+    """Return how many cores this process may use, which a scheduler may hold below the total."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Worker:
-    """Its program must end when its standard input closes, as that does however we end."""
+    """A worker is one child process, to which we send requests and from which we get answers.
+
+    Its program must end when its standard input closes. That happens however the parent ends, so no
+    worker is left behind.
+    """
 
     def __init__(
         self,
@@ -51,7 +56,8 @@ class Worker:
             stderr=subprocess.PIPE,
             cwd=cwd,
             env=env,
-            start_new_session=True,  # Ctrl-C is the parent's to pass on
+            # Ctrl-C then reaches only the parent, which dismisses its workers.
+            start_new_session=True,
         )
         self.kill = weakref.finalize(self, _kill, process, os.getpid())
         self._answers: SimpleQueue[str] = SimpleQueue()
@@ -60,7 +66,7 @@ class Worker:
 
     def send(self, request: Any) -> None:
         assert self._process.stdin is not None
-        with suppress(OSError, ValueError):  # `receive` will tell that it has died
+        with suppress(OSError, ValueError):  # If the worker has died, `receive` will report it.
             self._process.stdin.write(json.dumps(request).encode() + b"\n")
             self._process.stdin.flush()
 
@@ -77,13 +83,15 @@ class Worker:
             raise Died(f"Its process ended with status {status}, perhaps out of memory.") from None
 
     def dismiss(self) -> None:
-        """Ask it to end. A run first saves its checkpoint."""
+        """Ask the worker to end. If it is training, it first saves a checkpoint."""
         assert self._process.stdin is not None
         with suppress(OSError):
             self._process.stdin.close()
 
 
 def _relay(stream: Any, take: Callable[[str], object], end: Callable[[], None]) -> threading.Thread:
+    """Start a thread that hands each line of a stream to `take`, and then calls `end`."""
+
     def relay() -> None:
         with stream:
             for line in stream:
@@ -96,7 +104,7 @@ def _relay(stream: Any, take: Callable[[str], object], end: Callable[[], None]) 
 
 
 def _kill(process: Any, owner: int) -> None:
-    if os.getpid() == owner:  # a fork must leave its parent's worker alone
+    if os.getpid() == owner:  # A forked copy of the parent must not kill the parent's worker.
         process.kill()
         process.wait()
         with suppress(OSError):
@@ -104,7 +112,10 @@ def _kill(process: Any, owner: int) -> None:
 
 
 class PythonWorker(Worker):
-    """Calls one function of ours, as `function(item, advance)`, on one item after another."""
+    """This worker calls `function(item, advance)` on one item after another.
+
+    The function reports progress by calling `advance` with a number, which is sent to the parent.
+    """
 
     def __init__(self, function: Callable[..., object], threads: int, label: str) -> None:
         env = {"OMP_NUM_THREADS": str(threads), **os.environ, "PYTHONUTF8": "1"}
@@ -112,8 +123,12 @@ class PythonWorker(Worker):
         super().__init__(command, lambda line: notice(f"{label}{line}"), env)
         self.send([sys.path, plugins.loaded_files(), _packed(function)])
 
-    def __call__(self, item: object, advance: Callable[[int], object] = int) -> None:
+    def begin(self, item: object) -> None:
+        """Set the worker to work on an item, and do not wait for it."""
         self.send(_packed(item))
+
+    def __call__(self, item: object, advance: Callable[[int], object] = int) -> None:
+        self.begin(item)
         while isinstance(answer := self.receive(), int):
             advance(answer)
         if answer:
@@ -121,7 +136,7 @@ class PythonWorker(Worker):
 
 
 class Pool:
-    """Workers that are all dismissed when one of the loops that serve them fails, or on Ctrl-C."""
+    """A pool dismisses all its workers on Ctrl-C, or when one of the loops that feed them fails."""
 
     def __init__(self) -> None:
         self._workers = weakref.WeakSet[PythonWorker]()
@@ -134,6 +149,7 @@ class Pool:
         return worker
 
     def serve(self, loops: Sequence[Callable[[], None]]) -> None:
+        """Run each loop in a thread of its own, and wait until all end or one fails."""
         with ThreadPoolExecutor(len(loops)) as threads:
             try:
                 for loop in as_completed([threads.submit(loop) for loop in loops]):
@@ -149,11 +165,15 @@ def _packed(value: object) -> str:
 
 
 def _unpacked(text: str, files: Mapping[str, str]) -> Any:
-    return plugins.unpickle(base64.b64decode(text), files)  # only from our own parent or child
+    # Unpickling is safe here, because the text comes only from our own parent or child.
+    return plugins.unpickle(base64.b64decode(text), files)
 
 
 class _Forgiving:
-    """Output that may have lost its reader. That must not keep a run from saving itself."""
+    """This stands in for a worker's standard error, and ignores a failure to write.
+
+    If the parent has died, nothing reads that stream, and a run must still save its checkpoint.
+    """
 
     def write(self, text: str) -> int:
         with suppress(OSError):
@@ -165,7 +185,8 @@ class _Forgiving:
 
 
 def _main(requests: IO[bytes], answers: IO[str]) -> None:
-    os.dup2(2, 1)  # what the function prints is no answer
+    # What the function prints goes to standard error, so it is not taken for an answer.
+    os.dup2(2, 1)
     sys.stdout = sys.stderr = _Forgiving()
     lines: SimpleQueue[str] = SimpleQueue()
     _relay(requests, lines.put, partial(os.kill, os.getpid(), signal.SIGTERM))

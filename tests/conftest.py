@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -9,6 +10,7 @@ import torch
 from click.testing import CliRunner
 from hypothesis import settings
 
+from seqsym import plugins
 from seqsym.cli import main
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
@@ -38,6 +40,18 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture(autouse=True)
+def _as_in_a_new_process(monkeypatch):
+    """No test finds a user's code that an earlier test has loaded."""
+    monkeypatch.setattr(plugins, "_MET", {})
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture(autouse=True)
+def _short_readout(monkeypatch):
+    monkeypatch.setattr("seqsym.bench.readout.SEQUENCES", 128)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Finds real data and the authors' reference values, which the project does not ship."""
@@ -63,7 +77,7 @@ class Cli:
         return result
 
     def refuses(self, *parts):
-        """The message of a command that must fail, and with no traceback."""
+        """Return the message of a command that must fail, and with no traceback."""
         result = self.invoke(*parts)
         assert result.exit_code != 0, result.output
         assert f"\n{result.stderr}".count("\nError: ") == 1, result.stderr

@@ -1,7 +1,8 @@
-"""Speaks the Kubric worker's protocol in no time, for tests of all that lies around the renderer.
+"""This fake worker speaks Kubric's protocol at once, to test all that lies around the renderer.
 
-A frame's top row has its quaternion, and the rest a colour that depends on the mesh's bytes. A mesh
-that has one of the words below in it makes the worker misbehave. See `stand_ins.fake_kubric`.
+A frame's top row holds its quaternion, and the rest has a colour that depends on the mesh's bytes.
+A mesh that has one of the words below in it makes the worker misbehave. See
+`stand_ins.fake_kubric`.
 """
 
 import base64

@@ -30,7 +30,11 @@ SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=2
-PartitionName=test Nodes=localhost Default=YES
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+KillWait=2
+PartitionName=test Nodes=localhost Default=YES GraceTime=3
+PartitionName=urgent Nodes=localhost PriorityTier=2
 """
 
 

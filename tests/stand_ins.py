@@ -1,8 +1,9 @@
-"""Stand-ins for what tests cannot have: 3DShapes, SmallNORB and, in the default suite, Kubric.
+"""These stand-ins replace what tests cannot have: 3DShapes, SmallNORB and, by default, Kubric.
 
-The files are in the exact formats. A picture is upright bands, one for each factor, of brightness
-16 + 12 × the factor's value, which `spelled` reads back. `grid_sources(folder)` gives a --source
-for both datasets. After `fake_kubric`, shapenet is generated at once, of any source.
+The files are in the exact published formats. A picture consists of upright bands, one for each
+factor, whose brightness is 16 + 12 × the factor's value, so `spelled` can read the factors back.
+`grid_sources(folder)` gives a --source for both datasets. After `fake_kubric`, shapenet is
+generated at once from any source.
 """
 
 import gzip
@@ -22,27 +23,30 @@ SHAPES_FACTORS = ("floor_hue", "wall_hue", "object_hue", "scale", "shape", "orie
 SHAPES_RANGES = ((0, 0.9), (0, 0.9), (0, 0.9), (0.75, 1.25), (0, 3), (-30, 30))
 SHAPES_FULL = (10, 10, 10, 8, 4, 15)
 SHAPES_SMALL = (3, 3, 3, 3, 4, 8)
-"""Every factor can move in training, and orientation at the test length too."""
+"""With these sizes every factor can move in training, and orientation at the test length too."""
 NORB_FACTORS = ("category", "instance", "lighting", "elevation", "azimuth")
 NORB_INSTANCES = {"train": (4, 6, 7, 8, 9), "test": (0, 1, 2, 3, 5)}
 BAND = 10
 
 
 def pictures(factors, size):
-    """N × F values as N × size × size pictures."""
+    """Draw N × F values of factors as N × size × size pictures."""
     line = np.zeros((len(factors), size), np.uint8)
     line[:, : BAND * factors.shape[1]] = (16 + 12 * factors).repeat(BAND, axis=1)
     return np.broadcast_to(line[:, None], (len(factors), size, size))
 
 
 def spelled(frames, names):
-    """The factors in … × H × W × C frames, by name."""
+    """Read the factors back from … × H × W × C frames, and return them by name."""
     values = (np.asarray(frames)[..., 0, ::BAND, 0].astype(int) - 16) / 12
     return {name: values[..., band] for band, name in enumerate(names)}
 
 
 def write_3dshapes(path, sizes=SHAPES_SMALL, **storage):
-    """`storage` goes to h5py. The published file has gzip chunks of (15000, 4, 4, 1)."""
+    """Write a small 3DShapes file, and pass `storage` on to h5py.
+
+    The published file is stored in gzip chunks of (15000, 4, 4, 1).
+    """
     factors = np.indices(sizes).reshape(len(sizes), -1).T
     values = [np.linspace(*ends, size) for ends, size in zip(SHAPES_RANGES, sizes, strict=True)]
     with h5py.File(path, "w") as file:
@@ -61,7 +65,10 @@ def matrix_bytes(array):
 
 
 def norb_rows(part, categories=2, instances=2, lightings=1):
-    """Every cell's factors, shuffled. The published files have 5, 5 and 6."""
+    """Return every cell's factors, shuffled.
+
+    The published files have 5 categories, 5 instances and 6 lightings.
+    """
     toys = range(categories), NORB_INSTANCES[part][:instances], range(lightings)
     rows = np.array(list(itertools.product(*toys, range(9), range(18))), "<i4")
     return np.random.default_rng(len(part)).permutation(rows)
@@ -105,5 +112,5 @@ def fake_kubric(folder, monkeypatch):
 
 
 def model_id(stem, part="train"):
-    """An id that starts with `stem` and falls in that part."""
+    """Return a model id that starts with `stem`, and whose hash puts it in that part."""
     return next(name for n in itertools.count() if part_of(name := f"{stem}{n}") == part)

@@ -11,7 +11,7 @@ from seqsym.generators.catalog import FAMILIES
 PACKAGE = Path(seqsym.__file__).parent
 FLOORS = [
     "cli",
-    "api figures",
+    "api figures predicting",
     "launch leaderboard",
     "report",
     "bench",
@@ -19,8 +19,9 @@ FLOORS = [
     "baselines shards",
     "generators",
     "sources",
-    "workers",
+    "workers ranks",
     "plugins settings",
+    "older",
     "code_hash",
     "files console markup",
     "errors",

@@ -7,8 +7,10 @@ from functools import partial
 from pathlib import Path
 
 import click
+import numpy as np
 import pytest
 from helpers import TINY_COUNTS
+from PIL import Image
 
 import seqsym
 from seqsym.cli import main
@@ -68,6 +70,19 @@ def test_the_copies_in_the_manual_are_current():
     filled = runpy.run_path(str(ROOT / "scripts/docs.py"))["filled"]
     for page in PAGES:
         assert filled(text := page.read_text("utf-8")) == text, "run `python scripts/docs.py`"
+
+
+@pytest.mark.slow
+def test_the_tour_draws_the_pictures_that_it_shows():
+    runpy.run_path(str(ROOT / "scripts/docs.py"))["run_tour"]()
+    shown = re.findall(r"]\(tour/(.*\.png)\)", (ROOT / "docs/tour.md").read_text("utf-8"))
+    assert sorted(shown) == sorted(path.name for path in Path().glob("*.png")) != []
+    # Another version of matplotlib may move a label, so the pictures are compared when small.
+    drawn, stored = (
+        np.array(Image.open(folder / "predictions.png").convert("RGB").resize((48, 24)), float)
+        for folder in (Path(), ROOT / "docs/tour")
+    )
+    assert np.abs(drawn - stored).mean() < 3, "run `python scripts/docs.py --pictures`"
 
 
 def test_the_api_reference_has_every_public_name():

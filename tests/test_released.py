@@ -1,7 +1,8 @@
 """The two promises: what was written against a release works, and what it stored opens.
 
-All in released/ is from commit 12e417c, the first release. format-1.tar.xz holds what the commands
-below wrote there, without the figures.
+format-1.tar.xz, losses.json and program.py in released/ are from commit 12e417c, the first release,
+and runs-32935fa.tar.xz is from the second. Each archive holds what the commands below wrote there,
+without the figures.
 """
 
 import hashlib
@@ -14,11 +15,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import contents, only_run, read_json
+from helpers import contents, crashing_at, only_run, read_json
 from safetensors.torch import load_file
 
 import seqsym
-from seqsym import plugins
+from seqsym import older, plugins
 from seqsym.baselines.registry import BUILT_IN, METHODS
 from seqsym.code_hash import Code
 from seqsym.files import json_hash
@@ -37,6 +38,10 @@ MSP = (
     f"{BENCH} --method msp --preset small --set network=resnet --set paper.width=0.125 "
     "--set paper.blocks=1 --set a=2 --set m=4"
 )
+COMPACT = (
+    f"{BENCH} --method msp --dataset mnist-leaves --set precision=float32 "
+    "--set network=net.py:Tiny --set background=true --set a=2 --set m=24 --set ema=0.9"
+)
 LOSSES = read_json(RELEASED / "losses.json")
 
 
@@ -46,7 +51,14 @@ def _stored():
         archive.extractall(filter="data")
 
 
+@pytest.fixture
+def _stored_by_second():
+    with tarfile.open(RELEASED / "runs-32935fa.tar.xz") as archive:
+        archive.extractall(filter="data")
+
+
 stored = pytest.mark.usefixtures("_stored")
+stored_by_second = pytest.mark.usefixtures("_stored_by_second")
 
 
 def test_a_program_works():
@@ -111,6 +123,46 @@ def test_entries_pass_and_are_shown(cli):
     assert cli("leaderboard check --leaderboard board").stdout == "ok: 2 entries, 6 runs\n"
     cli("leaderboard build --no-manual --leaderboard board")
     assert "| 8.23 | 7.79 |" in Path("board/TABLE.md").read_text(encoding="utf-8")
+
+
+@stored_by_second
+def test_a_stopped_compact_run_goes_on_with_the_muon_and_the_average_that_it_began_with(cli):
+    with crashing_at(4):
+        cli(COMPACT, "--out stopped")
+    said = cli(COMPACT, "--out stopped").stderr
+    assert "keeps the settings that it began with" in said
+    assert "Resuming at step 4" in said
+    resumed, unbroken = (
+        load_file(only_run(folder) / "weights.safetensors") for folder in ("stopped", "finished")
+    )
+    # Muon in groups of rows would leave this matrix about 1e-3 away.
+    key = "decoder.0.weight"
+    torch.testing.assert_close(resumed[key], unbroken[key], rtol=0, atol=2e-5)
+    assert "already done" in cli(COMPACT, "--out stopped").stderr
+    assert cli(COMPACT, "--out stopped --set muon_rows=32 --dry-run").stdout.startswith("to do")
+
+
+@stored_by_second
+def test_a_run_of_a_users_network_with_the_first_background_path_gives_its_scores_again(cli):
+    run = only_run("finished")
+    before = read_json(run / "result.json")["metrics"]["test"]
+    (run / "result.json").unlink()
+    cli("eval", run, "--network net.py:Tiny")
+    after = read_json(run / "result.json")["metrics"]["test"]
+    assert after["prediction_error"] == pytest.approx(before["prediction_error"], rel=1e-3)
+
+
+@stored_by_second
+def test_a_command_that_was_printed_beside_a_row_trains_as_that_row_did(cli):
+    printed = read_json("printed.json")
+    cli(printed["command"].removeprefix("seqsym"), "--device cpu")
+    assert older.COMPACT.keys().isdisjoint(read_json(only_run() / "result.json")["settings"])
+    assert read_json(only_run() / "log.jsonl")["loss"] == pytest.approx(printed["loss"], rel=2e-3)
+
+
+@stored_by_second
+def test_an_entry_of_the_second_release_passes(cli):
+    assert cli("leaderboard check --leaderboard board").stdout.startswith("ok: 1 entries")
 
 
 @pytest.mark.parametrize("case", LOSSES)

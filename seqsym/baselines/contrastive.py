@@ -9,11 +9,13 @@ from seqsym.baselines.method import Method, Task, can, gpu_ready, in_float64
 from seqsym.baselines.networks import Network, networks
 from seqsym.baselines.networks.layers import encoded
 from seqsym.baselines.networks.sequence_net import SequenceNet
+from seqsym.ranks import gathered
 
 
 def contrastive_loss(views: Tensor, temperature: float) -> Tensor:
-    """Of B × V × D views. Each must pick out the next view of its row, cyclically, from all."""
-    # In float64, which autocast and TF32 leave alone: a low temperature magnifies their rounding.
+    """Each of B × V × D views must pick out the next view of its row, cyclically, from all."""
+    views = gathered(views)
+    # A low temperature magnifies rounding, so this uses float64, which autocast leaves alone.
     directions = F.normalize(in_float64(views), dim=-1).flatten(0, 1)
     logits = (directions @ directions.T / temperature).to(
         torch.promote_types(views.dtype, torch.float32)
@@ -27,6 +29,8 @@ def contrastive_loss(views: Tensor, temperature: float) -> Tensor:
 @gpu_ready
 class SimCLR(Method):
     """SimCLR, with the frames of a sequence as its views."""
+
+    whole_batch = True
 
     def __init__(
         self,
@@ -62,6 +66,8 @@ class SimCLR(Method):
 @gpu_ready
 class CPC(Method):
     """Contrastive predictive coding: a predicted latent must pick out the true one."""
+
+    whole_batch = True
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""After Neural Isometries (Mitchel, Taylor and Sitzmann, 2024), with a dense latent."""
+"""A method after Neural Isometries (Mitchel, Taylor and Sitzmann, 2024), with a dense latent."""
 
 from typing import Any
 
@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from seqsym.baselines.method import Task, frame_error, in_float64
 from seqsym.baselines.msp import MSP
+from seqsym.ranks import gathered
 
 
 def nearest_rotation(matrices: Tensor) -> Tensor:
-    """The rotation that is nearest to each matrix.
+    """Return the rotation that is nearest to each matrix.
 
     An SVD's own gradient divides by differences of singular values. The rotation's divides only by
     their sums, so the SVD is taken as a constant, and the rotation's derivative is written out.
@@ -19,10 +20,11 @@ def nearest_rotation(matrices: Tensor) -> Tensor:
     exact = in_float64(matrices)
     u, values, vh = torch.linalg.svd(exact.detach().nan_to_num(0, 0, 0))
     signs = torch.ones_like(values)
-    signs[..., -1] = torch.linalg.det(u @ vh).sign()  # a reflection gives up its weakest direction
+    # A reflection becomes a rotation when its weakest direction is reversed.
+    signs[..., -1] = torch.linalg.det(u @ vh).sign()
     u, values = u * signs[..., None, :], values * signs
 
-    change = u.mT @ (exact - exact.detach()) @ vh.mT  # zero, but it carries the gradient
+    change = u.mT @ (exact - exact.detach()) @ vh.mT  # It is zero, but it carries the gradient.
     sums = (values[..., :, None] + values[..., None, :]).maximum(1e-3 * values[..., :1, None])
     rotation = u @ vh + u @ ((change - change.mT) / sums.clamp_min(1e-30)) @ vh
     return rotation.to(torch.promote_types(matrices.dtype, torch.float32)).to(matrices.device)
@@ -44,15 +46,15 @@ class Isometry(MSP):
         self.eigenvalues = nn.Parameter(torch.linspace(0.1, 1, self.a))
 
     def kernel(self) -> Tensor:
-        """K_ij = exp(−|λ_i − λ_j|), with λ ≥ 0."""
+        """Return the kernel K_ij = exp(−|λ_i − λ_j|), with λ ≥ 0."""
         eigenvalues = self.eigenvalues.abs()
         return torch.exp(-(eigenvalues[:, None] - eigenvalues).abs())
 
     def fit(self, latents: Tensor) -> Tensor:
         return nearest_rotation(self.kernel() * (latents[:, 1:] @ latents[:, :-1].mT).sum(1))
 
-    def loss(self, frames: Tensor) -> Any:
-        return self._terms(frames, decodes_context=self.in_warmup_steps)
+    def _objective(self, frames: Tensor) -> Any:
+        return self._terms(frames, decodes_context=False)
 
     def warmup_loss(self, frames: Tensor) -> Any:
         return self._terms(frames, decodes_context=True)
@@ -70,9 +72,9 @@ class Isometry(MSP):
 
         # The misfit is relative, since the encoder could else lower it by shrinking the latents.
         missed = moves[:, None] @ latents[:, :-1] - latents[:, 1:]
-        kernel = self.kernel()
+        kernel, size = self.kernel(), gathered(latents).square().mean()
         return {
             "prediction": error,
-            "misfit": self.misfit * missed.square().mean() / latents.square().mean(),
+            "misfit": self.misfit * missed.square().mean() / size,
             "laplacian": self.laplacian * (kernel.sum(1).diag() - kernel).norm(),
         }

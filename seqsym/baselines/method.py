@@ -1,5 +1,6 @@
 """What a method is. Built-in methods and users' own use this same door."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-CALLS = ("features", "transition", "matrix", "rollout", "predict", "move_features")
+CALLS = ("features", "transition", "matrix", "rollout", "predict", "move_features", "act")
 Class = TypeVar("Class", bound=type)
 
 
@@ -20,18 +21,20 @@ class Task:
     size: int
     """Frames are size × size."""
     channels: int
-    """1 or 3."""
+    """A frame has 1 channel or 3."""
     context: int
-    """Frames to infer the motion from."""
+    """A method infers the motion from this many frames."""
     predicted: int
-    """Frames that follow them in a training sequence."""
+    """This many frames follow the context in a training sequence."""
     width: float = 1.0
-    """The paper's width k for this dataset's networks."""
+    """The paper's networks for this dataset have this width k."""
     blocks: int = 3
-    """The paper's number of residual blocks for them."""
+    """The paper's networks for this dataset have this many residual blocks."""
+    actions: int = 0
+    """An action has this many numbers. It is 0 if the data has no actions."""
 
     def unless_two_plus_one(self) -> str | None:
-        """The objection of a method that is defined for no other lengths."""
+        """Return the objection of a method that is defined only for 2 + 1 frames, if it has one."""
         if (self.context, self.predicted) == (2, 1):
             return None
         return f"it is defined only for 2 + 1 frames, not {self.context} + {self.predicted}"
@@ -48,6 +51,7 @@ class Method(nn.Module):
         rollout(frame, moves, steps)  B × steps × C × H × W, from one frame and a transition alone
         predict(context, steps)       B × steps × C × H × W
         move_features(features, moves)  B × D: the next frame's, for a method with no decoder
+        act(frame, actions)           B × steps × C × H × W, for a method that is given the motion
 
     docs/extending.md lists the optional extras, such as an optimiser of its own.
     """
@@ -57,7 +61,7 @@ class Method(nn.Module):
         self.task = task
 
     def predict(self: Any, context: Tensor, steps: int = 1) -> Tensor:
-        """The next B × steps × C × H × W frames. By default, the rollout of the transition."""
+        """Predict B × steps × C × H × W frames. By default this rolls the transition out."""
         return self.rollout(context[:, -1], self.transition(context), steps)
 
 
@@ -77,37 +81,73 @@ def is_gpu_ready(model: nn.Module) -> bool:
 
 def can(model: object, call: str) -> bool:
     """Whether a model has a call, counting `predict` where it follows from the other two."""
+    if call == "act":
+        return is_given_the_motion(model)
     if call == "predict" and can(model, "transition") and can(model, "rollout"):
         return True
     own = getattr(model, call, None)
     return callable(own) and getattr(own, "__func__", None) is not Method.predict
 
 
+def is_given_the_motion(model: object) -> bool:
+    """Whether a model's class, or this class, defines `act(frame, actions)`.
+
+    An attribute or a submodule of that name does not count, and nor does an activation function.
+    """
+    if isinstance(model, OnArrays):
+        return hasattr(model, "act")
+    cls = model if isinstance(model, type) else type(model)
+    act = inspect.getattr_static(cls, "act", None)
+    if not inspect.isfunction(act):
+        return False
+    arguments = inspect.signature(act).parameters.values()
+    return sum(one.default is one.empty and one.kind < one.VAR_POSITIONAL for one in arguments) == 3
+
+
+def start_training(model: nn.Module) -> nn.Module:
+    """Put a model in training mode, except the parts that were frozen and put in evaluation mode.
+
+    Such a part is as a rule pretrained, and training mode would overwrite its batch norms.
+    """
+    kept = {
+        inner: inner.training
+        for part in model.modules()
+        if not part.training and part.state_dict()
+        if not any(parameter.requires_grad for parameter in part.parameters())
+        for inner in part.modules()
+    }
+    model.train()
+    for module, training in kept.items():
+        module.training = training
+    return model
+
+
 def declarations(model: object) -> tuple[str, ...]:
-    """What a model, or its class, says that it learns from besides the training frames."""
+    """List what a model, or its class, says that it learns from besides the training frames."""
     declared = getattr(model, "declares", ())
-    return (declared,) if isinstance(declared, str) else tuple(map(str, declared))
+    words = [declared] if isinstance(declared, str) else list(map(str, declared))
+    return tuple(dict.fromkeys([*words, *(["actions"] if is_given_the_motion(model) else [])]))
 
 
 def predict(model: Any, context: Tensor, steps: int) -> Tensor:
-    """`model.predict`, also for models that do not inherit its default."""
+    """Call `model.predict`, or its default for a model that does not inherit that."""
     if hasattr(model, "predict"):
         return model.predict(context, steps)
     return Method.predict(model, context, steps)
 
 
 def frame_error(predicted: Tensor, truth: Tensor) -> Tensor:
-    """The benchmark's error: squared, and summed over each frame's channels and pixels."""
+    """Return the benchmark's error: squared, and summed over each frame's channels and pixels."""
     return (predicted - truth).square().sum((-3, -2, -1))
 
 
 def in_float64(tensor: Tensor) -> Tensor:
-    """On its own device; but Apple's has no float64, so from there it moves to the CPU."""
+    """Convert a tensor to float64. Apple's GPU lacks that, so from there it moves to the CPU."""
     return (tensor.cpu() if tensor.device.type == "mps" else tensor).double()
 
 
 def count_parameters(model: nn.Module) -> int:
-    """A frozen copy of a part that is trained, such as a teacher, does not count."""
+    """Count a model's parameters, less any frozen copy of a trained part, such as a teacher."""
 
     def layout(module: nn.Module) -> list[tuple[str, torch.Size]]:
         return [(name, parameter.shape) for name, parameter in module.named_parameters()]
@@ -116,7 +156,8 @@ def count_parameters(model: nn.Module) -> int:
         return not any(parameter.requires_grad for parameter in module.parameters())
 
     trained = [layout(module) for module in model.modules() if not is_frozen(module)]
-    # A copy of the whole model lies inside it, and was made before it had that part.
+    # A teacher made by `deepcopy(self)` has the layout of the model's trained parameters, so that
+    # layout is added too.
     trained.append([(n, p.shape) for n, p in model.named_parameters() if p.requires_grad])
 
     def copies(module: nn.Module) -> list[nn.Parameter]:
@@ -128,14 +169,14 @@ def count_parameters(model: nn.Module) -> int:
 
 
 def as_matrices(model: Any, moves: Tensor) -> Tensor | None:
-    """The B × a × a matrices M in a model's transitions, if they have any."""
+    """Return the B × a × a matrices M in a model's transitions, if they have any."""
     matrices = model.matrix(moves) if can(model, "matrix") else moves
     square = matrices.ndim == 3 and matrices.shape[1] == matrices.shape[2]
     return matrices if square and not matrices.is_complex() else None
 
 
 class OnArrays:
-    """A model on NumPy arrays, made to look like one on tensors. It has just that one's calls."""
+    """Makes a model on NumPy arrays look like one on tensors, with just the calls that it has."""
 
     def __init__(self, model: Any) -> None:
         self.any_context = getattr(model, "any_context", False)
@@ -146,5 +187,5 @@ class OnArrays:
 
 def _through_numpy(function: Callable[..., Any], *given: Any) -> Any:
     found = function(*(x.numpy().copy() if isinstance(x, Tensor) else x for x in given))
-    # What is no array stays as it is, for the check of the calls to name.
+    # An answer that is no array stays as it is, so that the check of the calls can describe it.
     return torch.from_numpy(np.array(found)) if hasattr(found, "__array__") else found

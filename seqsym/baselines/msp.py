@@ -14,22 +14,24 @@ RIDGE = 1e-12
 
 
 def least_squares(series: Tensor) -> Tensor:
-    """The M that best takes each matrix to the next: … × T × a × m -> … × a × a."""
+    """Solve for the M that best takes each matrix to the next: … × T × a × m -> … × a × a."""
     # The normal equations square the condition number. Float64 absorbs that, and autocast and
     # TF32 leave it alone.
     columns = in_float64(series).mT
     before, after = columns[..., :-1, :, :].flatten(-3, -2), columns[..., 1:, :, :].flatten(-3, -2)
     gram = before.mT @ before
-    # Far too small to change a score; it keeps a collapsed latent from giving NaN.
+    # The ridge penalty is too small to change a score. It keeps a collapsed latent from giving NaN.
     ridge = RIDGE * (gram.detach().diagonal(dim1=-2, dim2=-1).mean(-1, keepdim=True) + RIDGE)
     gram = gram + torch.diag_embed(ridge.expand(gram.shape[:-1]))
-    solution, _ = torch.linalg.solve_ex(gram, before.mT @ after)  # `solve` would wait for the GPU
+    # `solve` checks its answer, which would make the CPU wait for the GPU.
+    solution, _ = torch.linalg.solve_ex(gram, before.mT @ after)
     return solution.mT.to(torch.promote_types(series.dtype, torch.float32)).to(series.device)
 
 
 def block_diagonal(blocks: Tensor) -> Tensor:
-    """B × groups × n × n blocks as B matrices."""
-    spread = torch.diag_embed(blocks.movedim(1, -1), dim1=1, dim2=3)  # B, group, row, group, column
+    """Lay B × groups × n × n blocks along the diagonals of B matrices."""
+    # The axes of `spread` are B, group, row, group and column.
+    spread = torch.diag_embed(blocks.movedim(1, -1), dim1=1, dim2=3)
     return spread.flatten(3).flatten(1, 2)
 
 
@@ -37,13 +39,14 @@ def block_diagonal(blocks: Tensor) -> Tensor:
 class MSP(MatrixPredictor):
     """Meta-sequential prediction: the transition is solved for, by least squares.
 
-    Encode the context, solve for the M that links its latents, apply powers of M, decode.
+    It encodes the context, solves for the M that links its latents, applies powers of M to the last
+    latent, and decodes them.
     """
 
     any_context = True
 
     def fit(self, latents: Tensor) -> Tensor:
-        """The transition of a context's B × T × a × m latents. Override it for another solver."""
+        """Solve for the transition of B × T × a × m latents. Override it for another solver."""
         return least_squares(latents)
 
     def future(self, context: Tensor, latents: Tensor, steps: int) -> Tensor:
@@ -80,9 +83,7 @@ class ReconstructionMSP(MSP):
         latents = self.encode(frames)
         return latents[:, :1], self.advance(latents[:, 0], self.fit(latents), frames.shape[1] - 1)
 
-    def loss(self, frames: Tensor) -> Tensor:
-        if self.in_warmup_steps:
-            return self.warmup_loss(frames)
+    def _objective(self, frames: Tensor) -> Tensor:
         _, rolled = self._rolled_from_first(frames)
         return frame_error(self.decode_over(rolled, frames[:, 0]), frames[:, 1:]).mean()
 

@@ -29,7 +29,7 @@ class NeuralM(MatrixPredictor):
         return self.advance(latents[:, -1], self.transition(context), steps)
 
     def loss(self, frames: Tensor) -> Tensor:
-        return self.warmup_loss(frames)  # the neural methods always decode their context too
+        return self.warmup_loss(frames)  # The neural methods always decode their context too.
 
 
 @gpu_ready

@@ -1,4 +1,4 @@
-"""What the methods that predict frames through latents have in common."""
+"""The base classes of the methods that predict frames by way of latents."""
 
 from abc import ABC, abstractmethod
 
@@ -12,28 +12,27 @@ from seqsym.baselines.networks import Autoencoder
 class Predictor(Autoencoder, ABC):
     """An autoencoder that predicts frames by way of their latents."""
 
-    in_warmup_steps = False
-    """True while the warm-up calls `loss`, as it does if a subclass overrides that alone."""
-
     @abstractmethod
     def future(self, context: Tensor, latents: Tensor, steps: int) -> Tensor:
-        """The next B × steps × a × m latents, given the context's frames and their latents."""
+        """Return the next B × steps × a × m latents, given the context and its latents."""
 
     def predict(self, context: Tensor, steps: int = 1) -> Tensor:
         return self.decode_over(self.future(context, self.encode(context), steps), context[:, -1])
 
     def loss(self, frames: Tensor) -> Tensor:
-        """The mean error of the frames that follow the context."""
-        if self.in_warmup_steps:
-            return self.warmup_loss(frames)
+        """Return the mean error of the frames that follow the context."""
+        return self._objective(frames)
+
+    def _objective(self, frames: Tensor) -> Tensor:
+        """Built-in methods define their loss here, where the warm-up can put its own in place."""
         context, truth = frames[:, : self.task.context], frames[:, self.task.context :]
         return frame_error(self.predict(context, truth.shape[1]), truth).mean()
 
     def warmup_loss(self, frames: Tensor) -> Tensor:
-        """The loss with the decoded context frames in its mean, which teaches the decoder early."""
+        """Return the loss with the decoded context in its mean, which teaches the decoder early."""
         context = frames[:, : self.task.context]
         latents, steps = self.encode(context), frames.shape[1] - self.task.context
-        if type(self).predict is Predictor.predict:  # which can share the latents
+        if type(self).predict is Predictor.predict:  # Then the context is encoded only once.
             latents = torch.cat([latents, self.future(context, latents, steps)], dim=1)
             drawn = self.decode_over(latents, context[:, -1])
         else:
@@ -46,7 +45,7 @@ class MatrixPredictor(Predictor, ABC):
     """A predictor whose transition is a matrix M, with H_next = M @ H."""
 
     def advance(self, latent: Tensor, moves: Tensor, steps: int) -> Tensor:
-        """The B × steps × a × m latents that follow B × a × m ones."""
+        """Return the B × steps × a × m latents that follow B × a × m ones."""
         path = []
         for _ in range(steps):
             latent = moves @ latent

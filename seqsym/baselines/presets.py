@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from seqsym.baselines.registry import MethodSpec
 from seqsym.errors import SeqsymError, unknown
@@ -20,34 +20,41 @@ PRESET_NAMES = {
     "paper": "The paper's networks and optimiser, for a GPU; the paper tier's default",
     "small": "Plain convs trained with Adam; the quick tier's default for your own methods",
 }
+STEP_RULES = ("sequences", "fit_budget")
+"""These keys of a preset only decide the steps and the batch size, so no run records them."""
 
 
 class Training(Settings):
     """The keys of a preset that seqsym reads. The others are the method's options."""
 
-    ADDED = ("optimizer", "weight_decay", "ema")
+    ADDED = ("optimizer", "weight_decay", "ema", "muon_rows", "accumulate")
 
     steps: PositiveInt
     batch_size: int = Field(ge=1, le=65_536)
+    accumulate: PositiveInt = Field(default=1, exclude=True)
+    """A batch is taken in this many parts, to save memory. No run records that, so that a stopped
+    run can go on with another number."""
     lr: PositiveFloat
     schedule: Literal["drop", "one-cycle", "trapezoid", "constant"]
     optimizer: Literal["adam", "muon"] = "adam"
+    muon_rows: NonNegativeInt = 0
+    """Muon orthogonalises a matrix in groups of this many rows, or whole if this is 0."""
     weight_decay: NonNegativeFloat = 0
-    """Muon's of the hidden matrices, or Adam's of all parameters, as in AdamW."""
+    """Muon decays only the hidden matrices, and Adam decays all parameters, as AdamW does."""
     beta2: float = Field(default=0.999, ge=0, lt=1)
     clip: NonNegativeFloat = 0
-    """The largest gradient norm; 0 for no limit."""
+    """A gradient is scaled down to this norm if it is larger. With 0 there is no limit."""
     warmup: float = Field(default=0, ge=0, le=1)
-    """The share of the steps, at the start, that use the method's `warmup_loss`."""
+    """This share of the steps, at the start, uses the method's `warmup_loss`."""
     ema: float = Field(default=0, ge=0, lt=1)
-    """The decay of a moving average of the weights, which is then what is scored; 0 for none."""
-    select: Literal["equivariance_error", "prediction_error", "transition_probe"] = (
+    """A moving average of the weights has this decay, and is scored. With 0 there is none."""
+    select: Literal["equivariance_error", "prediction_error", "far_error", "transition_probe"] = (
         "equivariance_error"
     )
-    """The score on `val` that names the best of a search."""
+    """This score on `val` names the best of a search."""
     precision: Literal["tf32", "float32", "bfloat16", "auto"] = "tf32"
-    """Of training. TF32 is float32 on a CPU. "auto" is TF32, but on a CPU that is fast at bfloat16
-    it is that in the network's `MixedPrecision` layers."""
+    """Training computes in this precision. On a CPU, TF32 means float32. "auto" means TF32, except
+    that a CPU which is fast at bfloat16 uses that in the network's `MixedPrecision` layers."""
     deterministic: bool = False
     """Whether a GPU keeps to kernels that give the same result every time."""
     compile: Literal["auto", True, False, "graphs", "no-graphs"] = "auto"
@@ -59,7 +66,7 @@ class Training(Settings):
         return self.steps * self.batch_size
 
     def rate(self, step: int) -> float:
-        """The learning rate at a step, counted from 0, as a share of `lr`."""
+        """Return the learning rate at a step, counted from 0, as a share of `lr`."""
         if self.schedule == "drop":
             return 1 if step < 0.8 * self.steps else 1 / 3
         if self.schedule == "one-cycle":
@@ -77,14 +84,22 @@ def default_preset(method: MethodSpec, tier: Tier) -> Preset:
 
 
 def load_preset(method: MethodSpec, tier: Tier, preset: Preset | None = None) -> Values:
-    """The preset's file, and over it what the method's class has in `presets` for the tier."""
-    keys = [*Training.model_fields, "sequences", *method.options.model_fields]
+    """Read the preset's file, and lay the method's own `presets` for the tier over it."""
+    keys = [*Training.model_fields, *STEP_RULES, *method.options.model_fields]
     preset = preset or default_preset(method, tier)
     values = _read(preset, method.preset, tier, keys if method.code is None else None)
     own = own_settings(method, tier)
     _check_keys(own, keys, f"{method.name}.presets")
     # A subclass of a built-in method need not take all the options in that one's file.
     return {key: value for key, value in values.items() if key in keys} | own
+
+
+def readout_training(sequences: int) -> Training:
+    """Return the compact preset's training, for one pass over this many sequences."""
+    values = _read("compact", "default", "quick", None)
+    values["compile"] = False  # So short a training would not repay that.
+    values = {key: value for key, value in values.items() if key not in STEP_RULES}
+    return Training(**values, steps=max(1, sequences // values["batch_size"]))
 
 
 def own_settings(method: MethodSpec, tier: Tier) -> Values:
@@ -95,7 +110,7 @@ def own_settings(method: MethodSpec, tier: Tier) -> Values:
 
 
 def unused_options(method: MethodSpec, tier: Tier, preset: Preset | None = None) -> list[str]:
-    """The options in its parent's preset that a subclass's constructor does not take."""
+    """List the options in a built-in method's preset that this subclass of it does not take."""
     parents = _read(preset or default_preset(method, tier), method.preset, tier, None)
     return sorted(parents.keys() - load_preset(method, tier, preset).keys())
 

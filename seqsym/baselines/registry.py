@@ -1,4 +1,4 @@
-"""Methods by name, file or class, and how one is built from its options."""
+"""Finds a method by its name, file or class, and builds it from its options."""
 
 import inspect
 import math
@@ -15,15 +15,18 @@ from torch.nn.parameter import is_lazy
 
 from seqsym.baselines.contrastive import CPC, SimCLR
 from seqsym.baselines.isometry import Isometry
-from seqsym.baselines.method import Task, can, declarations
+from seqsym.baselines.lie import LieM
+from seqsym.baselines.method import Task, can, declarations, is_given_the_motion, start_training
 from seqsym.baselines.msp import MSP, BlockMSP, ReconstructionMSP, SecondOrderMSP
 from seqsym.baselines.muon import Muon
-from seqsym.baselines.networks import NETWORKS, Autoencoder
+from seqsym.baselines.networks import NETWORKS, PLAIN, Autoencoder
 from seqsym.baselines.neural import NeuralM, NeuralTransition
-from seqsym.baselines.nft import NFT
+from seqsym.baselines.nft import NFT, TwoStepNFT
 from seqsym.baselines.predictor import Predictor
+from seqsym.baselines.registration import Registration
 from seqsym.code_hash import Code, built_in_hash
 from seqsym.errors import SeqsymError
+from seqsym.generators.recipe import Recipe
 from seqsym.plugins import Lookup, Plugin, explained, names_a_file
 from seqsym.settings import Settings, Values, validate
 
@@ -38,11 +41,15 @@ BUILT_IN: dict[str, type[nn.Module]] = {
     "cpc": CPC,
     "nft": NFT,
     "isometry": Isometry,
+    "nft-two-step": TwoStepNFT,
 }
+"""These are the built-in methods that learn from frames alone."""
+OURS: dict[str, type[nn.Module]] = BUILT_IN | {"lie-m": LieM, "registration": Registration}
+"""These are all the methods that ship, with the one given the motion and the hand-made one."""
 METHODS = Lookup(
     "method",
     "seqsym.methods",
-    BUILT_IN,
+    OURS,
     lambda found: isinstance(found, type) and issubclass(found, nn.Module),
     "a subclass of seqsym.Method or torch.nn.Module, and not an instance of one. "
     "A model that is trained elsewhere goes through seqsym.evaluate",
@@ -50,7 +57,8 @@ METHODS = Lookup(
 )
 _NO_VALUE = (None, math.inf, -math.inf)
 _BASES = (Autoencoder, Predictor)
-_NAMES = {cls: name for name, cls in BUILT_IN.items()}
+NAMES = {cls: name for name, cls in OURS.items()}
+"""This gives the name of each method that ships, by its class."""
 
 
 class _Options(Settings):
@@ -65,30 +73,39 @@ class MethodSpec:
     cls: type[nn.Module]
     code: Code | None = None
     network: Plugin[Any] | None = None
-    """A user's, which then takes the place of the option `network`."""
+    """A user's own network takes the place of the option `network`."""
 
     @property
     def built_in_sha256(self) -> str | None:
-        """Of our own methods and networks that it is made of."""
-        ours = (base for base in self.cls.__mro__ if base in _NAMES or base in _BASES)
+        """This is the hash of the built-in methods and networks that the method is made of."""
+        ours = (base for base in self.cls.__mro__ if base in NAMES or base in _BASES)
         modules = [base.__module__ for base in ours]
         return built_in_hash(*modules, Muon.__module__) if modules else None
 
     @property
     def preset(self) -> str:
-        """A subclass of a built-in method takes its preset."""
-        return next((_NAMES[base] for base in self.cls.__mro__ if base in _NAMES), "default")
+        """This names the method's preset file. A subclass of a built-in method takes that one's."""
+        return next((NAMES[base] for base in self.cls.__mro__ if base in NAMES), "default")
+
+    @property
+    def has_priors(self) -> bool:
+        """Whether options such as `centring` are our priors, and not the user's own namesakes."""
+        return self.preset != "default"
+
+    def claims(self, key: str) -> bool:
+        """Whether the method has an option of its own that is named like one of our settings."""
+        return key in self.options.model_fields and not (self.has_priors and key in PLAIN)
 
     @cached_property
     def _arguments(self) -> dict[str, tuple[Any, Any]]:
-        """The type and default of each constructor argument, following `**options` to the bases."""
+        """Map each constructor argument to its type and default, following `**options` upward."""
         found: dict[str, tuple[Any, Any]] = {}
         for base in self.cls.__mro__[: self.cls.__mro__.index(nn.Module)]:
             if (constructor := vars(base).get("__init__")) is None:
                 continue
             try:
                 hints = get_type_hints(constructor, include_extras=True)
-            except NameError:  # a hint that only a type checker can resolve
+            except NameError:  # Only a type checker can resolve such a hint.
                 hints = {}
             _self, *arguments = inspect.signature(constructor).parameters.values()
             for given in arguments:
@@ -101,7 +118,7 @@ class MethodSpec:
 
     @cached_property
     def options(self) -> type[Settings]:
-        """The arguments that presets and `--set` can give: those that TOML can express."""
+        """Presets and `--set` can give these arguments, which are those that TOML can express."""
         fields: dict[str, Any] = {
             name: (tuple if hint is Any and isinstance(default, tuple) else hint, default)
             for name, (hint, default) in self._arguments.items()
@@ -111,25 +128,33 @@ class MethodSpec:
             return create_model("Options", __base__=_Options, **fields)
 
     def resolve(self, options: Mapping[str, Any]) -> Values:
-        """`options` checked, with the defaults filled in but for None and infinity."""
+        """Check `options`, and fill in every default except None and infinity."""
         checked = validate(self.options, options, f"the settings for {self.name}")
         unset = {key for key, value in checked if key not in options and value in _NO_VALUE}
         return checked.model_dump(mode="json", exclude=unset)
 
     @property
     def declares(self) -> tuple[str, ...]:
-        return declarations(self.cls)
+        """A user's network may declare something too, such as pretraining."""
+        of_network = declarations(self.network.value) if self.network else ()
+        return tuple(dict.fromkeys([*declarations(self.cls), *of_network]))
 
     def unsuitable(self, task: Task) -> str | None:
-        """Why the method cannot take the task, if it cannot."""
+        """Say why the method cannot take the task, if it cannot."""
+        if is_given_the_motion(self.cls) and not task.actions:
+            return "it needs actions, and the data has neither `actions` nor velocities"
         return getattr(self.cls, "unsuitable", lambda _: None)(task)
+
+    def unsuitable_data(self, recipe: Recipe) -> str | None:
+        """Say why a method that is written for certain data cannot take this, if it cannot."""
+        return getattr(self.cls, "unsuitable_data", lambda _: None)(recipe)
 
     def build(self, task: Task, options: Mapping[str, Any]) -> nn.Module:
         checked = validate(self.options, options, f"the settings for {self.name}")
         arguments = {key: value for key, value in checked if key in options}
         if self.network:
             arguments["network"] = self.network.value
-        elif names_a_file(arguments.get("network")):  # in a stranger's run or entry
+        elif names_a_file(arguments.get("network")):  # A stranger's run or entry names it.
             raise SeqsymError(
                 f"{self.name} has the network {arguments['network']}, whose code runs only when "
                 f"you name it. Read it, and then give it as {NETWORKS.option}."
@@ -150,18 +175,24 @@ def _give_lazy_modules_their_sizes(model: Any, task: Task) -> None:
         return
     frames = torch.rand(2, task.context + task.predicted, task.channels, task.size, task.size)
     context = frames[:, : task.context]
+    actions = [torch.zeros(2, frames.shape[1] - 1, task.actions)] * is_given_the_motion(model)
     calls = {
-        "loss": (frames,),
-        "warmup_loss": (frames,),
+        "loss": (frames, *actions),
+        "warmup_loss": (frames, *actions),
         "features": (frames[:, 0],),
         "transition": (context,),
         "predict": (context, 1),
     }
+    modes = {module: module.training for module in model.modules()}
     with torch.no_grad():
         for call, given in calls.items():
             if lazy() and can(model, call) and hasattr(model, call):
-                getattr(model.train(call.endswith("loss")), call)(*given)
-    model.train()
+                model.eval()
+                if call.endswith("loss"):
+                    start_training(model)
+                getattr(model, call)(*given)
+    for module, training in modes.items():
+        module.training = training
     if lazy():
         raise SeqsymError(f"No call uses the lazy parameter {lazy()[0]}. Use it, or remove it.")
 
@@ -169,7 +200,7 @@ def _give_lazy_modules_their_sizes(model: Any, task: Task) -> None:
 def _settable(hint: Any, default: Any) -> bool:
     try:
         TypeAdapter(hint)
-    except PydanticUserError:  # a module, a device or the like
+    except PydanticUserError:  # The argument is a module, a device or the like.
         return False
     return isinstance(default, int | float | str | list | tuple | None)
 
@@ -179,11 +210,11 @@ def registered() -> list[str]:
 
 
 def find_method(method: str | type) -> MethodSpec:
-    """From a registered name, FILE.py:Class, or a class."""
+    """Find a method from a registered name, FILE.py:Class, or a class."""
     found = METHODS.find(method)
     return MethodSpec(found.name, found.value, found.code)
 
 
 def recall_method(name: str, code: Code | None, run: Path | None = None) -> MethodSpec:
-    """The method that a run records, with the code that it had then."""
+    """Find the method that a run records, with the code that it had then."""
     return MethodSpec(name, METHODS.recall(name, code, run).value, code)

@@ -1,1 +1,1 @@
-"""Training, run folders and sweeps."""
+"""Plans runs, trains and scores them, and keeps each in a folder."""

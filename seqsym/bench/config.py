@@ -1,4 +1,4 @@
-"""config.json: everything that decides a run's result, resolved."""
+"""A run's config.json, which holds everything that decides its result."""
 
 import re
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from seqsym import older
 from seqsym.baselines.method import Task
 from seqsym.baselines.presets import Tier, Training
 from seqsym.code_hash import Code
@@ -20,33 +21,33 @@ from seqsym.sources.source import SAMPLE, SourceInfo
 PROTOCOL_VERSION = 1
 
 Origin = Literal["bench", "imported", "external"]
-"""Trained by seqsym, by the authors' code, or by anything else."""
+"""A model was trained by seqsym, by the authors' code, or by anything else."""
 
 
 class DataConfig(BaseModel):
     recipe: dict[str, Any]
     sources: dict[str, SourceInfo]
     stored: dict[str, str] = {}
-    """The fingerprint of each split that is read from shards."""
+    """Each split that is read from shards has its fingerprint here."""
 
     def parsed_recipe(self, family: Plugin[Family] | None = None) -> Recipe:
         return stored_recipe(self.recipe, "the run's recipe", family)
 
     def identity(self) -> str:
-        """The same for runs that train and are scored on the same data, and only for those."""
+        """Return a hash that two runs share only if they train and are scored on the same data."""
         recipe = self.parsed_recipe()
         sources = {role: source.sha256 for role, source in self.sources.items()}
         stored = {name: value for name, value in self.stored.items() if not SPLITS[name].unseen}
         return json_hash([recipe.definition(), recipe.counts.model_dump(), sources, stored])
 
     def core(self) -> "DataConfig":
-        """Without the splits that a folder of shards may gain after a run has been trained."""
+        """Leave out the splits that a folder of shards may gain after a run has been trained."""
         stored = {k: v for k, v in self.stored.items() if k in ("train", "test", "long")}
         return self.model_copy(update={"stored": stored})
 
 
 class Paths(BaseModel):
-    """Where things were on the machine that made the run. No part of its identity."""
+    """Where the data was on the machine that made a run. This is no part of the run's identity."""
 
     source: str | None = None
     backgrounds: str | None = None
@@ -67,6 +68,8 @@ def _absolute(location: Location) -> str | None:
 class Setup(Record):
     """What is scored, and on what. It is all that is known of a model trained elsewhere."""
 
+    ADDED = ("trained_on", "actions_sha256", "white")
+
     protocol_version: int = PROTOCOL_VERSION
     dataset: str
     method: str
@@ -78,18 +81,24 @@ class Setup(Record):
     data: DataConfig
     task: Task
     options: dict[str, Any]
-    """The arguments of the method's constructor."""
+    """These are the arguments of the method's constructor."""
     code: Code | None = None
     network: Code | None = None
     family: Code | None = None
     scores: dict[str, Code] = {}  # noqa: RUF012
-    """The user's own, by name. They are no part of its identity."""
+    """The user's own scores are listed by name. They are no part of the run's identity."""
     built_in_sha256: str | None = None
-    """Of our own code that the method is made of."""
+    """This is the hash of the built-in code that the method is made of."""
     changes: dict[str, Any] = {}  # noqa: RUF012
-    """To the recipe, where a trained model is scored on other data than its own."""
+    """These changes to the recipe score a trained model on other data than its own."""
+    trained_on: str | None = None
+    """This hash tells which data the model was trained on, if not the data that scores it."""
+    actions_sha256: str | None = None
+    """This is the hash of a user's recorded actions, if the method is given those."""
+    white: float | None = None
+    """This value of the user's clips was taken for white, and a new clip is scaled alike."""
     declares: tuple[str, ...] = ()
-    """What the method learns from besides the training frames."""
+    """The method says that it learns from these things besides the training frames."""
     paths: Paths = Paths()
 
     @property
@@ -97,9 +106,10 @@ class Setup(Record):
         return f"{self.method} on {self.dataset}, seed {self.seed}"
 
     def settings(self) -> dict[str, Any]:
-        """All that tells this from other runs of the method on the same data, in one flat table."""
+        """Return, in one flat table, all that tells this run from others of its method and data."""
         code = {"source": self.code.sha256[:12]} if self.code else {}
         code |= {"network_source": self.network.sha256[:12]} if self.network else {}
+        code |= {"actions_source": self.actions_sha256[:12]} if self.actions_sha256 else {}
         return self.options | code | ({} if self.origin == "bench" else {"origin": self.origin})
 
     def codes(self) -> list[Code]:
@@ -121,11 +131,12 @@ class Config(Setup):
     tensorboard: bool = False
 
     def folder_in(self, out: Path) -> Path:
-        """A run is done, or goes on, only if our code for its method has not changed since."""
+        """Return the run's folder. If its built-in code has been edited, it gets another one."""
         usual = out / self.folder_name()
         before = Config.read(usual).built_in_sha256 if (usual / self.FILE).exists() else None
         edited = out / self.folder_name(self.built_in_sha256)
-        return usual if before in (None, self.built_in_sha256) and not edited.exists() else edited
+        is_same = before in {self.built_in_sha256, *older.BUILT_IN_HASHES}
+        return usual if is_same and not edited.exists() else edited
 
     def settings(self) -> dict[str, Any]:
         size = {"paper.width": self.task.width, "paper.blocks": self.task.blocks}

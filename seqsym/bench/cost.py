@@ -1,4 +1,4 @@
-"""What runs will cost in time and disk, counted without doing them; and `bench --dry-run`."""
+"""Counts what runs will cost in time and disk without doing them, as `bench --dry-run` shows."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -9,31 +9,32 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from seqsym.baselines.method import Task
+from seqsym.baselines.method import Task, can
 from seqsym.baselines.registry import MethodSpec
 from seqsym.bench.checkpoint import CHECKPOINT
-from seqsym.bench.run import Run
+from seqsym.bench.run import Run, has_something_to_train
 from seqsym.bench.step import total
 from seqsym.files import check_disk
 from seqsym.scores.model import seeded
 
 OTHER_BYTES = 10_000_000
-"""A run's figures, predictions, log and result."""
+"""A run's figures, predictions, log and result take at most this much room."""
 CHECKPOINT_COPIES = 6
-"""The weights and Adam's two moments, twice: the old checkpoint stays until the new is whole."""
+"""A checkpoint holds the weights and Adam's two moments, and stays until the next one is whole."""
 
 
 def step_flops(model: nn.Module, task: Task, batch_size: int) -> int:
-    """Of one forward and backward pass."""
+    """Count the operations of one forward and backward pass."""
     shape = (batch_size, task.context + task.predicted, task.channels, task.size, task.size)
     frames = torch.zeros(shape, device=next(model.parameters()).device)
+    actions = [frames.new_zeros(batch_size, shape[1] - 1, task.actions)] * can(model, "act")
     with FlopCounterMode(display=False) as counter:
-        total(model.loss(frames)).backward()  # type: ignore[operator]
+        total(model.loss(frames, *actions)).backward()  # type: ignore[operator]
     return counter.get_total_flops()
 
 
 def training_flops(run: Run) -> int | None:
-    """None for a method that cannot be run on shapes alone, without numbers."""
+    """Count a run's operations, or return None if its method cannot be run on shapes alone."""
     config = run.config
     step = _step_flops(
         run.method, config.task, json.dumps(config.options), config.training.batch_size
@@ -59,19 +60,23 @@ def check_disk_for(runs: Sequence[Run], at_once: int = 1) -> None:
 
 
 def _weight_bytes(run: Run) -> int:
-    # Ours can be built from shapes alone, which costs nothing. A user's may need real numbers.
+    return sum(parameter.nbytes for parameter in built(run).parameters())
+
+
+def built(run: Run) -> nn.Module:
+    # A built-in model can be made from shapes alone, at no cost. A user's may need real numbers.
     with (
         seeded(0),
         nullcontext() if run.method.code or run.method.network else torch.device("meta"),
     ):
-        model = run.method.build(run.config.task, run.config.options)
-    return sum(parameter.nbytes for parameter in model.parameters())
+        return run.method.build(run.config.task, run.config.options)
 
 
 def dry_run(runs: Sequence[Run]) -> Iterator[str]:
-    """A line for each run: how far it is, its cost, whether it is standard, and its folder."""
-    for run in {run.kind: run for run in runs}.values():
-        _weight_bytes(run)  # which refuses a model that cannot be built
+    """Yield a line for each run, with its state, its cost, its standing and its folder."""
+    # This also refuses a model that cannot be built.
+    kinds = {run.kind: run for run in runs}
+    trains = {kind: has_something_to_train(built(run)) for kind, run in kinds.items()}
     width = max(len(run.title) for run in runs)
     for run in runs:
         state = "begun" if (run.folder / CHECKPOINT).exists() else "to do"
@@ -79,14 +84,16 @@ def dry_run(runs: Sequence[Run]) -> Iterator[str]:
         training, reasons = run.config.training, run.departures()
         cost = f"{training.steps:>7,} steps  {training.sequences:>9,} sequences"
         cost += f"  {_amount(training_flops(run)):>12}"
+        cost = cost if trains[run.kind] else "nothing to train".ljust(len(cost))
         verdict = f"not standard ({'; '.join(reasons)})" if reasons else "standard"
         folder = "" if run.data.missing else run.folder
         yield f"{state:<9}  {run.title:<{width}}  {cost}  {verdict}  {folder}".rstrip()
 
     left = [run for run in runs if not run.finished]
-    flops = [training_flops(run) for run in left]
+    to_train = [run for run in left if trains[run.kind]]
+    flops = [training_flops(run) for run in to_train]
     amount = ("over " if None in flops else "") + _amount(sum(filter(None, flops)))
-    steps = sum(run.config.training.steps for run in left)
+    steps = sum(run.config.training.steps for run in to_train)
     yield f"\n{len(runs) - len(left)} of {len(runs)} done. Left: {steps:,} steps, {amount}."
     if missing := dict.fromkeys(run.config.dataset for run in runs if run.data.missing):
         yield (

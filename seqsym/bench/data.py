@@ -1,26 +1,24 @@
 """A run's data: rendered on demand, or read from a folder of shards."""
 
 import json
-from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from math import prod
 from pathlib import Path
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from seqsym.baselines.method import Task
+from seqsym.baselines.method import Task, can
 from seqsym.baselines.untrained import untrained
 from seqsym.bench.config import DataConfig
 from seqsym.code_hash import built_in_hash
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
 from seqsym.files import cache_dir, json_hash, write_file
+from seqsym.generators.actions import Actions, from_labels
 from seqsym.generators.catalog import load_data
 from seqsym.generators.data import Data, Locations
-from seqsym.generators.draws import Epochs
 from seqsym.generators.fingerprint import fingerprint
 from seqsym.generators.recipe import SPLITS, NoSuchSplit, Recipe, Split
 from seqsym.generators.sequences import (
@@ -29,7 +27,6 @@ from seqsym.generators.sequences import (
     Generator,
     Indices,
     Sequences,
-    as_floats,
     index_array,
 )
 from seqsym.scores.errors import prediction_error
@@ -38,12 +35,11 @@ from seqsym.scores.score import Metrics
 from seqsym.shards.read import StoredSplit, read_manifest
 from seqsym.sources.source import Unavailable
 
-BYTES_AT_ONCE = {"cpu": 4 << 20, "cuda": 64 << 20, "mps": 16 << 20}
-"""Batches are made many at a time, which spreads the cost of a call and of a copy to the GPU."""
 LAWS = Split("laws", "test")
 """The group laws are tried on test objects, with the motions of training."""
 LAW_TRIALS = 512
 RETRIEVAL_TRIALS = 256
+MEAN_LEVEL_OVER = 256
 KEPT_BYTES = 256 << 20
 
 
@@ -53,7 +49,7 @@ def task_of(recipe: Recipe, frame_shape: tuple[int, int, int]) -> Task:
 
 
 class RunData:
-    """Shared by all runs on one dataset, so that what is the same for them is worked out once."""
+    """The data of all runs on one dataset. What is the same for them is worked out only once."""
 
     def __init__(self, recipe: Recipe, locations: Locations, folder: Path | None = None) -> None:
         self.recipe, self.locations, self.folder = recipe, locations, folder
@@ -62,7 +58,7 @@ class RunData:
 
     @cached_property
     def fresh(self) -> Data | None:
-        """The generator. Beside shards it is optional, and must have the shards' own sources."""
+        """This renders sequences. Shards can do without it, and it must have their own sources."""
         if self.manifest is None:
             return load_data(self.recipe, self.locations)
         if self.recipe.TRAINS_ON_SHARDS and self.locations.source is None:
@@ -80,12 +76,16 @@ class RunData:
 
     @cached_property
     def missing(self) -> str | None:
-        """What to do about a source that cannot be had."""
+        """If a source cannot be had, this message says what to do about it."""
         try:
             self.required("test")
         except Unavailable as error:
             return str(error)
         return None
+
+    def require_sources(self) -> None:
+        if self.missing:
+            raise Unavailable(self.missing)
 
     @cached_property
     def config(self) -> DataConfig:
@@ -98,12 +98,43 @@ class RunData:
 
     @cached_property
     def task(self) -> Task:
-        return task_of(
-            self.recipe, self.recipe.FRAME if self.missing else self.required("test").frame_shape
-        )
+        if self.missing:  # Every built-in dataset has actions, which is all that a plan asks.
+            return replace(task_of(self.recipe, self.recipe.FRAME), actions=1)
+        task = task_of(self.recipe, self.required("test").frame_shape)
+        return replace(task, actions=self.actions.size if self.actions else 0)
+
+    @cached_property
+    def actions(self) -> Actions | None:
+        """These are the actions that came with the source, or else those that the labels imply."""
+        recorded = self.fresh.recorded_actions() if self.fresh else None
+        return recorded or from_labels(self._split_to_look_at())
+
+    def actions_sha256(self, model: object) -> str | None:
+        """Return the hash of the source's own actions, if it has any and this model gets them."""
+        gets_them = can(model, "act") and not self.missing
+        return self.actions.sha256 if gets_them and self.actions else None
+
+    @property
+    def white(self) -> float | None:
+        return None if self.missing or self.fresh is None else self.fresh.white
+
+    def _split_to_look_at(self) -> Sequences:
+        """Return `train`, unless it is lacking or slow to render, as it may be for `evaluate`."""
+        is_stored = self.manifest and "train" in self.manifest.splits
+        is_quick = self.fresh and not self.recipe.TRAINS_ON_SHARDS
+        return self.required("train" if is_stored or is_quick else "test")
+
+    @cached_property
+    def mean_level(self) -> float:
+        """The mean grey level of the first training sequences, to two decimals within 0…1."""
+        if self.missing:
+            return 0.5
+        train = self.required("train")
+        frames = train.batch(range(min(MEAN_LEVEL_OVER, len(train)))).frames
+        return min(max(round(float(frames.numpy().mean()) / 255, 2), 0.01), 0.99)
 
     def split(self, name: str) -> Sequences | None:
-        """Sequences for scoring: the folder's if it has them, else rendered with seed 0."""
+        """Return a split for scoring: the folder's if it has one, or else rendered with seed 0."""
         if name not in self._splits:
             stored = self.manifest and name in self.manifest.splits
             self._splits[name] = self._stored(name) if stored else self._rendered(name)
@@ -130,13 +161,14 @@ class RunData:
 
     def required(self, name: str) -> Sequences:
         sequences = self.split(name)
-        return self._stored(name) if sequences is None else sequences  # which says what is lacking
+        # Where the split cannot be had, the attempt to read it raises an error that says why.
+        return self._stored(name) if sequences is None else sequences
 
     def _stored(self, name: str) -> StoredSplit:
         assert self.folder is not None
         assert self.manifest is not None
         stored = StoredSplit(self.folder, self.manifest, name)
-        stored.recipe = self.recipe  # which has the user's family, if they have named it
+        stored.recipe = self.recipe  # This recipe has the user's family, if they have named it.
         needed = self.recipe.context + (1 if stored.split.length_like else self.recipe.predicted)
         if stored.length < needed:
             raise SeqsymError(
@@ -156,25 +188,9 @@ class RunData:
             for name in self.manifest.splits:
                 self.split(name)
 
-    def batches(self, seed: int, size: int, steps: range, device: torch.device) -> Iterator[Tensor]:
-        """The training batch of each step, which depends on nothing but the seed and the step."""
-        length = self.recipe.context + self.recipe.predicted
-        if self.manifest is None and self.fresh is not None:
-            sequences: Sequences = self.fresh.split("train", seed)
-            order = None
-        else:
-            sequences = self.required("train")
-            order = Epochs(seed, len(sequences))
-        batch_bytes = size * sequences.length * prod(sequences.frame_shape)
-        at_once = max(1, BYTES_AT_ONCE[device.type] // batch_bytes)
-        for first in steps[::at_once]:
-            places = np.arange(first * size, min(first + at_once, steps.stop) * size)
-            frames = sequences.batch(order(places) if order else places, device).frames
-            yield from map(as_floats, frames[:, :length].split(size))
-
     @cached_property
     def fingerprints(self) -> dict[str, dict[str, str]]:
-        """Of the "frames" and of the "labels" of the splits that the headline scores use."""
+        """The splits of the headline scores have fingerprints of their "frames" and "labels"."""
         found: dict[str, dict[str, str]] = {"frames": {}, "labels": {}}
         for name in ("test", "long"):
             sequences = self.split(name)
@@ -191,25 +207,28 @@ class RunData:
 
     @cached_property
     def baselines(self) -> dict[str, Metrics]:
-        """They are the same for every run on this data, so the cache keeps them."""
-        key = [self.config.identity(), self.fingerprints, built_in_hash(untrained.__module__)]
+        """The no-training baselines' scores are the same for every run, so the cache keeps them."""
+        val, code = self.split("val"), built_in_hash(untrained.__module__)
+        key = [self.config.identity(), self.fingerprints, val is None, code]
         kept = cache_dir() / "baselines" / f"{json_hash(key)[:32]}.json"
         with suppress(OSError, ValueError):
             return json.loads(kept.read_bytes())
         splits = {name: split for name in ("test", "long") if (split := self.split(name))}
         scores: dict[str, Metrics] = {}
-        for baseline, model in untrained(self.required("train")).items():
+        train = self.required("train")
+        # Shards may have no val, and no source to render it from.
+        for baseline, model in untrained(train, val or train).items():
             scored = ScoredModel(model, baseline, self.recipe.context, torch.device("cpu"))
             scores[baseline] = {
                 name: {"prediction_error": prediction_error(scored, split)}
                 for name, split in splits.items()
             }
-        with suppress(OSError):  # a read-only cache only costs time
+        with suppress(OSError):  # A cache that cannot be written only costs time.
             write_file(kept, json.dumps(scores))
         return scores
 
     def lengths(self) -> list[int]:
-        """Of the sequences that are scored, with those of `test` first."""
+        """List the lengths of the sequences that are scored, with that of `test` first."""
         return [split.length for name in ("test", "val", "long") if (split := self.split(name))]
 
 
@@ -228,6 +247,6 @@ class _Kept(Sequences):
         return chosen._replace(frames=chosen.frames.to(device))
 
 
-@lru_cache(maxsize=5)  # one dataset's test, val, long and unseen splits
+@lru_cache(maxsize=5)  # That is one dataset's test, val, long and two unseen splits.
 def _rendered_once(sequences: Sequences) -> Batch:
     return sequences.batch(range(len(sequences)))

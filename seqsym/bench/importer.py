@@ -1,4 +1,4 @@
-"""A run of the authors' code, turned into one of ours. A family knows its own names there."""
+"""Turns a run of the authors' code into one of ours. Each family knows the authors' name for it."""
 
 import math
 import re
@@ -43,7 +43,7 @@ OPTIONS = {
 
 
 class _ModelArguments(Settings):
-    """All that we can reproduce. Anything else would be another model."""
+    """These are all the arguments that we can reproduce. Any other would make another model."""
 
     dim_a: PositiveInt | None = None
     dim_m: PositiveInt | None = None
@@ -53,7 +53,7 @@ class _ModelArguments(Settings):
     dim_head: PositiveInt | None = None
     k: PositiveFloat = 1
     n_blocks: PositiveInt = 3
-    ch_x: PositiveInt | None = None  # this and the next are read off the weights
+    ch_x: PositiveInt | None = None  # This and the next are read off the weights.
     bottom_width: PositiveInt | None = None
     T_cond: PositiveInt | None = None
     predictive: bool = True
@@ -102,7 +102,7 @@ class _Theirs(BaseModel):
 
 
 def import_run(logdir: Path, out: Path, changes: Values | None = None) -> Config:
-    """Write config.json and the weights. `changes` are to the recipe that will score the run."""
+    """Write config.json and the weights. `changes` alter the recipe that will score the run."""
     theirs = _read_config(logdir / "config.yml")
     if theirs.model.name not in METHODS:
         raise unknown("model.name in config.yml:", theirs.model.name, METHODS)

@@ -36,7 +36,7 @@ MOST_WATCHED = 64
 
 
 def read_log(folder: Path) -> list[dict[str, float]]:
-    """Its whole lines: a kill can cut the last one off."""
+    """Read a run's log. A last line that a kill has cut off is left out."""
     text = (folder / LOG).read_bytes() if (folder / LOG).exists() else b""
     return [json.loads(line) for line in text.split(b"\n")[:-1]]
 
@@ -56,9 +56,11 @@ class Log:
     paired: bool
     bar: Bar
     board: Any
+    actions: Tensor | None = None
+    """These are the actions of `val` after its context, for a method that is given the motion."""
 
     def write(self, state: Progress, frames: Tensor) -> None:
-        """An entry for the steps since the last one. `frames` is their last batch."""
+        """Write an entry for the steps since the last one. `frames` is their last batch."""
         training, since = self.stepper.training, state.step - len(state.losses)
         rate = self.stepper.peaks[0] * training.rate(state.step - 1)
         entry = {
@@ -94,7 +96,7 @@ class Log:
 
     @contextmanager
     def _looking(self) -> Iterator[None]:
-        """At the weights that would be scored now, in a way that leaves training as it was."""
+        """Put in the weights that would be scored now, and afterwards leave training as it was."""
         buffers = [(buffer, buffer.clone()) for buffer in self.model.model.buffers()]
         with scoring(self.model.model), self.stepper.averaged():
             yield
@@ -105,6 +107,10 @@ class Log:
         model, found = self.model, dict[str, float]()
         if (val := self.val) is None:
             matrices = model.matrices(model.shown(frames[:MOST_WATCHED]))
+        elif self.actions is not None:
+            acted = model.rollout(model.last_shown(val), self.actions, 1)
+            error = frame_error(acted, val[:, model.context, None])
+            matrices, found["val_prediction_error"] = None, error.mean().item()
         else:
             context, truth = model.shown(val), val[:, model.context, None]
             moves = model.transition(context) if model.can("transition") else None
@@ -126,7 +132,7 @@ class Log:
         return {name: value for name, value in found.items() if torch.tensor(value).isfinite()}
 
     def _film(self, truth: Tensor) -> Any:
-        """Each sequence, with its context and predictions under it."""
+        """Draw each sequence, with its context and predictions under it."""
         context = self.model.shown(truth)
         predicted = self.model.predict(context, truth.shape[1] - self.model.context)
         rows = torch.stack([truth, torch.cat([context, predicted], dim=1)], dim=1).flatten(0, 1)
@@ -145,11 +151,12 @@ def logging(
     """What was logged after the checkpoint is dropped, since those steps will be taken again."""
     if state.log or (folder / LOG).exists():
         write_file(folder / LOG, "".join(f"{json.dumps(entry)}\n" for entry in state.log))
-    split, val = data.split("val"), None
+    split, val, actions = data.split("val"), None, None
     if split and (
         count := min(max(4, config.training.batch_size), MOST_WATCHED, len(split)) // 2 * 2
     ):
         val = model.frames(split, range(count))
+        actions = model.true_actions(split, range(count)) if model.can("act") else None
     board = (
         summary_writer()(folder / TENSORBOARD, purge_step=state.step + 1)
         if config.tensorboard
@@ -159,4 +166,13 @@ def logging(
         closing(board) if board else nullcontext(),
         progress("Training", config.training.steps, state.step) as bar,
     ):
-        yield Log(folder / LOG, stepper, model, val, bool(split and split.split.paired), bar, board)
+        yield Log(
+            folder / LOG,
+            stepper,
+            model,
+            val,
+            bool(split and split.split.paired),
+            bar,
+            board,
+            actions,
+        )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from seqsym import __version__
+from seqsym import __version__, ranks
 from seqsym.baselines.presets import TIERS, Tier, Training
 from seqsym.console import notice
 from seqsym.errors import SeqsymError, unknown
@@ -32,7 +32,7 @@ def choose_device(name: str | None) -> torch.device:
 
 
 def choose_devices(names: Sequence[str]) -> list[torch.device]:
-    """By default every GPU, or else the CPU."""
+    """Return the named devices. By default that is every GPU, or else the CPU."""
     if names and list(names) != ["cuda"]:
         return [choose_device(name) for name in names]
     if (device := choose_device(names[0] if names else None)).type == "cpu":
@@ -41,7 +41,7 @@ def choose_devices(names: Sequence[str]) -> list[torch.device]:
 
 
 def choose_tier(tier: Tier | None, device: torch.device) -> Tier:
-    """The tier, with a notice of why."""
+    """Return the tier, after a notice that says why it was chosen."""
     why = "as asked"
     if tier is None and device.type == "cuda":
         tier, why = "paper", "because there is a CUDA GPU"
@@ -54,6 +54,11 @@ def choose_tier(tier: Tier | None, device: torch.device) -> Tier:
 
 
 def hardware(device: torch.device) -> str:
+    """Describe the device, with the number of them if several processes train together."""
+    return f"{ranks.count()} × {_name(device)}" if ranks.count() > 1 else _name(device)
+
+
+def _name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     if device.type == "mps":
@@ -76,7 +81,7 @@ def fast_at_bfloat16(device: torch.device) -> bool:
 
 
 def precision(training: Training, device: torch.device) -> str:
-    """What training really computes in."""
+    """Name the precision that training really computes in on this device."""
     if training.precision not in ("auto", "tf32"):
         return training.precision
     if device.type == "cuda":
@@ -90,7 +95,7 @@ def versions() -> dict[str, str]:
 
 
 def commit() -> str | None:
-    """seqsym's own commit, with "-dirty" if it is edited, where it runs from a checkout."""
+    """Return seqsym's commit if it runs from a checkout, with "-dirty" if that is edited."""
     if not (ROOT / ".git").exists():
         return None
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]

@@ -1,9 +1,9 @@
-"""result.json: what a run found. Tables, reports and the leaderboard read nothing else."""
+"""result.json holds what a run found. Tables, reports and the leaderboard read only that."""
 
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ PAIR_ERRORS = "errors.npz"
 
 class DataSummary(BaseModel):
     identity: str
-    """Runs compare only if this is the same."""
+    """Runs compare only if this hash is the same."""
     standard: bool
     """Whether the sequences scored are the tier's, however the run was trained."""
     sources: dict[str, SourceInfo]
@@ -50,12 +50,13 @@ class _Heading(Record):
     status: Literal["finished", "diverged"] = "finished"
     standard: bool
     reasons: list[str]
-    """Why it is not standard."""
+    """These are the reasons why the run is not standard."""
 
 
 class Result(Cost, _Heading):
     """What a run found. It has every field of result.json, which the manual's Formats lists."""
 
+    ADDED: ClassVar[tuple[str, ...]] = ("trained_on", "readout_sha256")
     FILE = "result.json"
     CURE = (
         "Delete it, and score the run again: with `seqsym eval` on its folder, or with "
@@ -70,17 +71,21 @@ class Result(Cost, _Heading):
     source_sha256: str | None = None
     built_in_sha256: str | None = None
     changes: dict[str, Any] = {}
-    """To the recipe that the model was trained on, for this scoring."""
+    """This scoring made these changes to the recipe that the model was trained on."""
+    trained_on: str | None = None
+    """This hash tells which data the model was trained on, if not the data that scored it."""
+    readout_sha256: str | None = None
+    """This is the hash of the readout that drew the frames, if the method has no decoder."""
     date: str | None = None
     versions: dict[str, str]
     commit: str | None
     data: DataSummary
     metrics: dict[str, dict[str, Any]]
-    """By split and then by score, as in `metrics["test"]["equivariance_error"][0]`."""
+    """Scores go by split and then by name, as in `metrics["test"]["equivariance_error"][0]`."""
     baselines: dict[str, dict[str, dict[str, Any]]]
-    """The metrics of the no-training baselines on the same data."""
+    """Each no-training baseline has metrics of the same form, on the same data."""
     skipped: dict[str, str] = {}
-    """Why the data allows no such score."""
+    """For each score that the data does not allow, this says why."""
     own_scores: dict[str, OwnScore] = {}
     maps: dict[str, list[list[float]]] = {}
 
@@ -108,7 +113,7 @@ class Result(Cost, _Heading):
         return ", ".join([name, *(word for key, word in priors.items() if self.settings.get(key))])
 
     def pair_errors(self) -> dict[str, NDArray[np.float32]]:
-        """The headline errors of each test sequence, if its folder has them."""
+        """Read the headline errors of each test sequence, if the run's folder has them."""
         try:
             with np.load(self.folder / PAIR_ERRORS, allow_pickle=False) as arrays:
                 found = dict(arrays)
@@ -124,7 +129,7 @@ class Result(Cost, _Heading):
 
 
 def find_results(folders: Iterable[Path]) -> list[Result]:
-    """The results in and below `folders`."""
+    """Read the results in and below `folders`."""
     results: dict[Path, Result] = {}
     for folder in folders:
         paths = [folder] if folder.name == Result.FILE else sorted(folder.rglob(Result.FILE))

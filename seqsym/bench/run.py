@@ -1,51 +1,39 @@
-"""One run, from its config to its result.json: train, score, and write."""
+"""A run: its config, its method, its data and its folder; and how a stored one is opened."""
 
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from datetime import date
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import nn
 
 from seqsym.baselines.method import count_parameters
 from seqsym.baselines.networks import NETWORKS
 from seqsym.baselines.registry import MethodSpec, find_method, recall_method
-from seqsym.bench import machine
-from seqsym.bench.checkpoint import CHECKPOINT, WEIGHTS, load_model, save_weights
-from seqsym.bench.config import Config, Paths, Setup
+from seqsym.bench.checkpoint import CHECKPOINT, WEIGHTS, load_model
+from seqsym.bench.config import Config, Paths
 from seqsym.bench.data import RunData
 from seqsym.bench.log import LOG, TENSORBOARD
-from seqsym.bench.result import PAIR_ERRORS, Cost, DataSummary, Result
+from seqsym.bench.readout import READOUT, load_readout
+from seqsym.bench.result import PAIR_ERRORS, Cost, Result
+from seqsym.bench.scoring import for_scoring, own_scores
 from seqsym.bench.standard import data_departures, training_departures
-from seqsym.bench.step import try_training
-from seqsym.bench.train import Diverged, train
-from seqsym.code_hash import Code
-from seqsym.console import duration, notice
 from seqsym.errors import SeqsymError
-from seqsym.files import atomic_write, exclusive, file_hash, json_hash
-from seqsym.generators.catalog import DATASETS, parse_recipe
+from seqsym.files import file_hash, json_hash
+from seqsym.generators.catalog import DATASETS
 from seqsym.generators.data import Locations
-from seqsym.plugins import keep_copies
-from seqsym.scores.model import TRIAL_SEQUENCES, ScoredModel, most_frames, seeded
-from seqsym.scores.score import Scores
-from seqsym.scores.suite import BUILT_IN, OWN, SCORES, disagreements, score_model
-from seqsym.settings import Values, merge
-from seqsym.sources.source import Unavailable
+from seqsym.scores.errors import FAR
+from seqsym.scores.model import ScoredModel
+from seqsym.settings import Values
 
 FIGURES = "figures"
 OTHER_DATA = "other-data"
-UNREPEATABLE = (
-    "It may learn state outside its weights and buffers, or read a file that has changed."
-)
-OTHER_CODE = "scored with other code than it was trained with"
 
 
 class Named(NamedTuple):
-    """The code that a user names for a run, in the place of what it records."""
+    """The code that a user names for a stored run, in the place of the code that it records."""
 
     method: str | type | None = None
     network: str | type | None = None
@@ -55,6 +43,8 @@ class Named(NamedTuple):
 
 @dataclass(frozen=True)
 class Run:
+    """One method on one dataset, with one seed. execute.py takes it through to its result."""
+
     config: Config
     method: MethodSpec
     data: RunData
@@ -70,7 +60,7 @@ class Run:
 
     @property
     def kind(self) -> tuple[object, ...]:
-        """The same for runs whose models are built alike."""
+        """Runs whose models are built alike have the same kind."""
         return self.method, self.config.task, json_hash(self.config.options)
 
     @property
@@ -78,255 +68,47 @@ class Run:
         return (self.folder / Result.FILE).exists()
 
     def departures(self) -> list[str]:
-        """Why it will not be standard."""
+        """List the reasons why the run will not be standard."""
         about_data = data_departures(self.config, self.data)
-        return about_data + training_departures(
-            self.config, self.data, self.config.training.sequences
-        )
+        sequences = self.config.training.sequences
+        return about_data + training_departures(self.config, self.data, sequences)
 
-    def build(self, device: torch.device) -> nn.Module:
-        return self.method.build(self.config.task, self.config.options).to(device)
-
-    def check(self, device: torch.device) -> None:
-        """Try the method's calls, on a model that is then thrown away."""
-        frames = next(self.data.batches(0, TRIAL_SEQUENCES, range(1), device))
-        with seeded(0):
-            model = self.build(device)
-            scored = self._scored(model, device)
-            scored.most_frames, scored.warned = None, True  # an untrained model has no scale yet
-            scored.try_calls(frames, self.data.lengths())
-            try_training(model, self.method.name, frames)
-
-    def execute(self, device: torch.device, force: bool = False) -> Result:
-        """The run's result: read if it is there, else trained from wherever it had got to."""
-        if force or not self.finished:
-            self.data.check()
-            with seeded(self.config.seed):
-                model = self.build(device)
-                with exclusive(self.folder):
-                    if force:
-                        self.clear()
-                    if not self.finished:  # else another process has just done it
-                        self.config.write(self.folder)
-                        keep_copies(self.config.codes(), self.folder)
-                        return self._train_and_score(self._scored(model, device))
-        notice(f"{self.title}: already done (--force repeats it).")
-        result = Result.read(self.folder)
-        has = {name: score.sha256 for name, score in result.own_scores.items()}
-        wanted = any(has.get(name) != code.sha256 for name, code in self.config.scores.items())
-        return self.rescore(device) if wanted and result.metrics else result
-
-    def _train_and_score(self, model: ScoredModel) -> Result:
-        notice(f"{self.title}: {self.config.training.steps:,} steps, into {self.folder}")
-        if reasons := self.departures():
-            notice(f"It will not be standard: {'; '.join(reasons)}.")
-        try:
-            state = train(model, self.config, self.data, self.folder)
-        except Diverged as diverged:
-            notice(f"Diverged by step {diverged.state.step:,}. A lower `--set lr=…` may help.")
-            state, scores = diverged.state, None
-        else:
-            save_weights(model.model, self.folder)
-            notice(f"Trained in {duration(state.seconds)}. Scoring.")
-            scores = self._score(model)
-        cost = self._cost(model.model)
-        cost.training_seconds, cost.hardware = state.seconds, machine.hardware(model.device)
-        cost.precision = machine.precision(self.config.training, model.device)
-        cost.compiled = state.compiled
-        result = write_result(self.config, self.data, cost, scores, self.folder)
-        if scores:
-            (self.folder / CHECKPOINT).unlink()
-        return result
+    def untrained(self, device: torch.device) -> ScoredModel:
+        return self._for_scoring(self.method.build(self.config.task, self.config.options), device)
 
     def trained(self, device: torch.device) -> ScoredModel:
-        return self._scored(_trained(self.folder, self.config, self.method).to(device), device)
+        model = self._for_scoring(_trained(self.folder, self.config, self.method), device)
+        return _with_readout(model, self.folder, self.config)
 
-    def _scored(self, model: nn.Module, device: torch.device) -> ScoredModel:
-        task = self.config.task
-        most = most_frames(task, self.config.training.batch_size)
-        horizon = 1 if self.config.dev else None
-        return ScoredModel(model, self.method.name, task.context, device, most, horizon)
+    def _for_scoring(self, model: nn.Module, device: torch.device) -> ScoredModel:
+        config = self.config
+        scored = for_scoring(model, config.method, config.task, device, config.training.batch_size)
+        one_step = config.dev and config.training.select != FAR.key
+        actions = self.data.actions if scored.can("act") else None
+        return replace(scored, horizon=1 if one_step else None, actions=actions)
 
-    def _score(self, model: ScoredModel) -> Scores:
-        own = [SCORES.recall(name, code, self.folder) for name, code in self.config.scores.items()]
-        if self.config.changes:  # the changed recipe does not know what training showed
-            return score_model(model, self.data.split, own, [n for n in BUILT_IN if n != "unseen"])
-        if not self.config.dev:
-            return score_model(model, self.data.split, own)
-        if self.data.split("val") is None or not model.can("predict"):
-            notice("--dev scores only the errors on val, which this run cannot have.")
-        val = {"val": self.data.split("val")}
-        return score_model(model, val.get, own, built_in=["errors"])
-
-    def rescore(self, device: torch.device) -> Result:
-        """Score the stored weights again. A first scoring stays, and gains only what it lacked."""
-        first = Result.read(self.folder) if self.finished else None
-        if first:
-            self._check_rescorable(first)
-        stored, model = Config.read(self.folder), self.trained(device)
-        self.data.check()
-        edited = self._edited_since(stored)
-        with exclusive(self.folder):
-            notice(f"{self.title}: scoring.")
-            scores = self._score(model)
-            if first is None:
-                self.config.write(self.folder)
-                reasons = [OTHER_CODE] if edited else []
-                return write_result(
-                    self.config, self.data, self._cost(model.model), scores, self.folder, *reasons
-                )
-            # A folder of shards may have gained splits, which then take the rendered ones' place.
-            added = self.config.data.stored.keys() - stored.data.stored.keys()
-            kept = {name: values for name, values in first.metrics.items() if name not in added}
-            kept = {name: v for name, v in kept.items() if not (added and name.startswith("probe"))}
-            # A user's score whose code has been edited is a new score, and replaces the old one.
-            own = {n: one for n, one in scores.own.items() if one == first.own_scores.get(n)}
-            if gaps := list(disagreements(kept, scores.metrics, own)):
-                why = "Its code has changed." if edited else UNREPEATABLE
-                raise SeqsymError(
-                    f"This scoring of {self.title} disagrees with the first, which is kept: "
-                    f"{'; '.join(gaps[:3])}. {why}"
-                )
-            if edited:
-                notice(f"It is {OTHER_CODE}, and agrees. Nothing is stored.")
-                return first
-            for name, values in kept.items():
-                again = scores.metrics.get(name, {})
-                new = {key: again[key] for key in again.keys() - own} if name == OWN else {}
-                scores.metrics[name] = again | values | new
-            scores.maps, scores.own = scores.maps | first.maps, first.own_scores | scores.own
-            stored.model_copy(update={"data": self.config.data, "paths": self.config.paths}).write(
-                self.folder
-            )
-            return write_result(
-                stored.model_copy(update={"data": self.config.data}),
-                self.data,
-                first.cost(),
-                scores,
-                self.folder,
-                first=first,
-            )
-
-    def _edited_since(self, stored: Config) -> bool:
-        """Whether the user has named other code than the run was trained with."""
-        network = self.method.network.code if self.method.network else None
-        pairs = ((stored.code, self.method.code), (stored.network, network))
-        return any((was and was.sha256) != (now and now.sha256) for was, now in pairs)
-
-    def _check_rescorable(self, result: Result) -> None:
-        if result.status == "diverged":
-            raise SeqsymError(f"{self.title} diverged, so it has nothing to score.")
-        if lost := [n for n in result.metrics if n != OWN and self.data.split(n) is None]:
-            raise SeqsymError(
-                f"Scoring again would lose the scores of {', '.join(lost)}, which need the "
-                "sources. Say where those are with --source or --backgrounds."
-            )
-
-    def on_other_data(self, changes: Values) -> "Run":
-        """The same trained model, with changes to the recipe that it is scored on."""
-        recipe = self.data.recipe
-        values = merge(recipe.model_dump(mode="json", by_alias=True), changes)
-        data = RunData(
-            parse_recipe(values, "--set", recipe._plugin),
-            self.data.locations.matching(self.config.data.sources),
-        )
-        _check_frames(self.config, data)
-        config = self.config.model_copy(
-            update={"data": data.config, "changes": changes, "dev": False}
-        )
-        return replace(self, config=config, data=data)
-
-    @property
-    def is_apart(self) -> bool:
-        """Whether it is to be scored on other data than its result has."""
-        other = (
-            self.finished
-            and Config.read(self.folder).data.core().identity()
-            != self.config.data.core().identity()
-        )
-        return bool(self.config.changes) or other
-
-    def score_apart(self, device: torch.device) -> Result:
-        """Score the trained model into a folder inside the run's, whose own result stays."""
-        model, folder = (
-            self.trained(device),
-            self.folder / OTHER_DATA / self.config.data.identity()[:10],
-        )
-        cost = Result.read(self.folder).cost() if self.finished else self._cost(model.model)
-        edited = [OTHER_CODE] if self._edited_since(Config.read(self.folder)) else []
-        with exclusive(folder):
-            notice(f"{self.title}: scoring, into {folder}")
-            return write_result(self.config, self.data, cost, self._score(model), folder, *edited)
-
-    def clear(self) -> None:
-        """Forget all that was done. The caller holds the folder's lock."""
-        for name in (Result.FILE, CHECKPOINT, WEIGHTS, LOG, PAIR_ERRORS):
-            (self.folder / name).unlink(missing_ok=True)
-        for name in (FIGURES, TENSORBOARD, OTHER_DATA):
-            shutil.rmtree(self.folder / name, ignore_errors=True)
-
-    def _cost(self, model: nn.Module) -> Cost:
+    def cost(self, model: nn.Module) -> Cost:
+        """Return as much of the run's cost as its config and its weights tell."""
         training, weights = self.config.training, self.folder / WEIGHTS
+        steps = training.steps if has_something_to_train(model) else 0
         return Cost(
-            steps=training.steps,
-            training_sequences=training.sequences,
+            steps=steps,
+            training_sequences=steps * training.batch_size,
             parameters=count_parameters(model),
             weights_sha256=file_hash(weights) if weights.exists() else None,
         )
 
+    def clear(self) -> None:
+        """Delete all that the run has done. The caller holds the folder's lock."""
+        for name in (Result.FILE, CHECKPOINT, WEIGHTS, READOUT, LOG, PAIR_ERRORS):
+            (self.folder / name).unlink(missing_ok=True)
+        for name in (FIGURES, TENSORBOARD, OTHER_DATA):
+            shutil.rmtree(self.folder / name, ignore_errors=True)
 
-def write_result(
-    setup: Setup,
-    data: RunData,
-    cost: Cost,
-    scores: Scores | None,
-    folder: Path,
-    *reasons: str,
-    first: Result | None = None,
-) -> Result:
-    """A run with no scores has diverged. One that had a `first` result keeps its provenance."""
-    next_frames = [
-        values[0]
-        for name in ("test", "val")
-        for key, values in (scores.metrics.get(name, {}) if scores else {}).items()
-        if key in ("prediction_error", "equivariance_error")
-    ]
-    if what := "next frames" if None in next_frames else scores and scores.diverged:
-        notice(f"{setup.title}: its {what} are not finite, so it counts as diverged.")
-        scores = None
-    about_data = data_departures(setup, data)
-    departures = [*about_data, *training_departures(setup, data, cost.training_sequences), *reasons]
-    departures += [OTHER_CODE] if first and OTHER_CODE in first.reasons else []
-    found = scores or Scores()
-    result = Result(
-        **setup.model_dump(include=Result.model_fields.keys() - {"data"}),
-        **dict(cost),
-        status="finished" if scores else "diverged",
-        standard=not departures,
-        reasons=departures,
-        metrics=found.metrics,
-        maps=found.maps,
-        skipped=found.skipped,
-        own_scores=found.own,
-        baselines={} if setup.dev else first.baselines if first else data.baselines,
-        data=DataSummary(
-            identity=setup.data.identity(),
-            standard=not about_data,
-            sources=setup.data.sources,
-            fingerprints={} if setup.dev else data.fingerprints,
-        ),
-        settings=first.settings if first else setup.settings(),
-        source_sha256=setup.code.sha256 if setup.code else None,
-        date=first.date if first else date.today().isoformat(),
-        versions=first.versions if first else machine.versions(),
-        commit=first.commit if first else machine.commit(),
-    )
-    if found.pairs:
-        with atomic_write(folder / PAIR_ERRORS) as file:
-            arrays: Values = {name: each.numpy() for name, each in found.pairs.items()}
-            np.savez(file, **arrays)
-    result.write(folder)
-    return Result.read(folder)
+
+def has_something_to_train(model: nn.Module) -> bool:
+    """Whether any parameter is not frozen. A model that has none is scored as it was built."""
+    return any(parameter.requires_grad for parameter in model.parameters())
 
 
 def load(
@@ -335,7 +117,7 @@ def load(
     method: str | type | None = None,
     network: str | type | None = None,
 ) -> nn.Module:
-    """The trained model in a run's folder, in evaluation mode.
+    """Load the trained model in a run's folder, in evaluation mode.
 
     A method or network of your own is loaded with the code that it was trained with, even after
     you edit your file. Code that came with a run from elsewhere runs only if you name it.
@@ -343,12 +125,37 @@ def load(
     Args:
         run: The run's folder.
         device: Where to put the model.
-        method: Its class, or FILE.py:Class, in the place of the one that the run records.
+        method: A class, or FILE.py:Class, in the place of the one that the run records.
         network: The same, for a network of your own.
     """
     folder = Path(run).expanduser()
     config = _config(folder)
-    return _trained(folder, config, _method(folder, config, Named(method, network))).to(device)
+    return moved(_trained(folder, config, _method(folder, config, Named(method, network))), device)
+
+
+def moved(model: nn.Module, device: torch.device | str) -> nn.Module:
+    """Put a model on a device that the user has named in Python."""
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0].removesuffix(".")
+        raise SeqsymError(
+            f"Cannot use the device '{device}' ({cause}). Use 'cpu', or else 'cuda', 'cuda:N' or "
+            "'mps' where there is such a GPU."
+        ) from None
+    return model.to(device)
+
+
+def load_for_scoring(folder: Path, named: Named, device: torch.device) -> ScoredModel:
+    """Load a run's model, with its readout if it has one. The run's data need not be at hand."""
+    config, model = _config(folder), load(folder, device, named.method, named.network)
+    return _with_readout(for_scoring(model, config.method, config.task, device), folder, config)
+
+
+def _with_readout(model: ScoredModel, folder: Path, config: Config) -> ScoredModel:
+    if model.needs_readout and (folder / READOUT).exists():
+        model.readout = load_readout(folder / READOUT, config.task, model.device)
+    return model
 
 
 def _trained(folder: Path, config: Config, method: MethodSpec) -> nn.Module:
@@ -362,7 +169,7 @@ def _trained(folder: Path, config: Config, method: MethodSpec) -> nn.Module:
 
 
 def open_run(folder: Path, paths: Paths, named: Named, config: Config | None = None) -> Run:
-    """A run with its method and its data, which are where they were unless `paths` says not."""
+    """Open a stored run. Its data is looked for where it was, unless `paths` says otherwise."""
     config = config or _config(folder)
     spec = _method(folder, config, named)
     family = DATASETS.find(named.family) if named.family else None
@@ -373,7 +180,7 @@ def open_run(folder: Path, paths: Paths, named: Named, config: Config | None = N
     locations = Locations(paths.source, paths.backgrounds, wanted=hashes)
     shards = Path(paths.data) if paths.data else None
     data = RunData(config.data.parsed_recipe(family), locations, shards)
-    _check_frames(config, data)
+    check_frames(config, data)
     changes: Values = {"data": data.config, "paths": paths}
     # An imported model was trained on none of our data, so any source may score it.
     same = data.config.core().identity() == config.data.core().identity()
@@ -388,14 +195,20 @@ def open_run(folder: Path, paths: Paths, named: Named, config: Config | None = N
     return Run(config.model_copy(update=changes), spec, data, folder)
 
 
-def own_scores(given: Iterable[Any]) -> dict[str, Code]:
-    return {score.name: score.code for score in map(SCORES.find, given) if score.code}
-
-
-def _check_frames(config: Config, data: RunData) -> None:
-    if data.missing:
-        raise Unavailable(data.missing)
+def check_frames(config: Config, data: RunData) -> None:
+    """Refuse data that is missing, or whose frames the run's model cannot take."""
+    data.require_sources()
     ours, theirs = data.task, config.task
+    recorded = data.actions and data.actions.sha256
+    if (
+        theirs.actions
+        and "actions" in config.declares
+        and (ours.actions, recorded) != (theirs.actions, config.actions_sha256)
+    ):
+        raise SeqsymError(
+            f"The model was given other actions than this data has. It takes {theirs.actions} "
+            f"numbers for each, and the data has {ours.actions}. Score it on its own actions."
+        )
     if (ours.size, ours.channels, ours.context) != (theirs.size, theirs.channels, theirs.context):
         raise SeqsymError(
             f"The model takes {theirs.context} frames of "

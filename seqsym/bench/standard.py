@@ -1,4 +1,4 @@
-"""What makes a run standard, as the reasons why one is not."""
+"""The rules for a standard run. Each function lists the reasons why a run departs from them."""
 
 from collections.abc import Mapping
 
@@ -13,12 +13,12 @@ from seqsym.sources.source import SourceInfo
 BATCH = 32
 """A tier's budget is its steps times this many sequences."""
 DOUBLE_BUDGET = ("simclr", "cpc")
-"""The paper gives these batches of 64."""
+"""The paper trains these methods on batches of 64, so they may see twice as many sequences."""
 PAPER_SEEDS = (1, 2, 3)
 
 
 def data_departures(setup: Setup, data: RunData) -> list[str]:
-    """Why the sequences that a run is scored on are not its tier's."""
+    """List why the sequences that a run is scored on are not its tier's."""
     recipe, standard = data.recipe, built_in().get(data.recipe.name)
     if setup.changes:
         changes = ", ".join(f"{key}={value}" for key, value in setup.changes.items())
@@ -48,7 +48,7 @@ def data_departures(setup: Setup, data: RunData) -> list[str]:
 
 
 def budget(recipe: Recipe, tier: Tier, method: str) -> int:
-    """The most sequences that a standard run may train on."""
+    """Return the most sequences that a standard run may train on."""
     return getattr(recipe, tier).steps * BATCH * (2 if method in DOUBLE_BUDGET else 1)
 
 
@@ -78,7 +78,7 @@ def training_departures(setup: Setup, data: RunData, sequences: int | None) -> l
 
 
 def departures_in_training_data(trained_on: Sequences, data: RunData) -> list[str]:
-    """Why the sequences that a model was trained on elsewhere are not its tier's."""
+    """List why the sequences that a model was trained on elsewhere are not its tier's."""
     reasons, ours = [], data.config.sources
     if trained_on.split.name != "train":
         reasons.append(f"trained on the {trained_on.split.name} split")
@@ -102,7 +102,8 @@ def _scoring_departures(data: RunData, standard: Recipe) -> list[str]:
         size = data.recipe.count(split), standard.length(split)
         if name in stored:
             size = stored[name].count, stored[name].length
-        if split.unseen and name not in stored:
+        # Unless it is set, an unseen split's count follows that of test, which is reported itself.
+        if split.unseen and name not in stored and size[0] == data.recipe.counts.usual_unseen:
             continue
         if name != "train" and size != (standard.count(split), standard.length(split)):
             resized.append(name)

@@ -2,23 +2,26 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import reduce
+from contextlib import contextmanager, nullcontext
+from functools import partial, reduce
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
+from seqsym import ranks
+from seqsym.baselines import warmup
 from seqsym.baselines.method import can, is_gpu_ready
 from seqsym.baselines.muon import Muon
+from seqsym.baselines.networks import Autoencoder
+from seqsym.baselines.networks.background import LESSON
 from seqsym.baselines.networks.layers import MixedPrecision
-from seqsym.baselines.predictor import Predictor
 from seqsym.baselines.presets import Training
 from seqsym.bench.machine import fast_at_bfloat16, precision
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
-from seqsym.plugins import explained
-from seqsym.scores.model import described, fits, tf32
+from seqsym.scores.model import tf32
 
 Loss = Tensor | Mapping[str, Tensor]
 
@@ -27,19 +30,24 @@ def total(loss: Loss) -> Tensor:
     return reduce(torch.add, loss.values()) if isinstance(loss, Mapping) else loss
 
 
-def warmup_call(model: Any) -> str:
-    """`warmup_loss`; but `loss` where a subclass has overridden that alone, so that it counts."""
-    for cls in type(model).__mro__:
-        for call in ("warmup_loss", "loss"):
-            if vars(cls).get(call):
-                return call
-    return "loss"
+class _Calling(nn.Module):
+    """DistributedDataParallel watches only `forward`, so this makes a method's loss into that."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, work: Callable[[], Loss]) -> Loss:
+        return work()
 
 
 class Stepper:
-    """Takes one optimiser step on one batch. Call it inside `kernels`."""
+    """Takes one optimiser step on one batch. Call it inside `kernels`.
 
-    def __init__(self, model: Any, training: Training) -> None:
+    With `together`, every process takes the step at once, each on its own slice of the batch.
+    """
+
+    def __init__(self, model: Any, training: Training, together: bool = False) -> None:
         self.model, self.training = model, training
         self.device = next(model.parameters()).device
         on_gpu, ready = self.device.type == "cuda", is_gpu_ready(model)
@@ -50,81 +58,126 @@ class Stepper:
                 module.use_bfloat16 = precision(training, self.device) == "bfloat16"
         self.optimizer = _optimizer(model, training, self.device)
         self.peaks = [group["lr"] for group in self.optimizer.param_groups]
-        self._warmup_call = warmup_call(model)
+        self._path = model.background_path if isinstance(model, Autoencoder) else None
         self._averaged = [p for p in model.parameters() if p.requires_grad] if training.ema else []
         self.average = [parameter.detach().clone() for parameter in self._averaged]
 
-        self.compiled: Callable[[Tensor, bool], Loss] | None = None
-        self.graphs = on_gpu and training.compile not in (False, "no-graphs")
-        self.graphs &= ready or training.compile == "graphs"
+        self.compiled: Callable[..., Loss] | None = None
+        # A graph can hold neither the exchange between processes nor gradients that add up.
+        self.graphs = on_gpu and not together and training.accumulate == 1
+        self.graphs &= training.compile == "graphs" or (
+            ready and training.compile in ("auto", True)
+        )
         if on_gpu if training.compile == "auto" else training.compile:
-            torch.compiler.reset()  # else the runs before this use up its recompilations
-            mode = "reduce-overhead" if self.graphs else None
-            self.compiled = torch.compile(self.loss, mode=mode, dynamic=False)
+            torch.compiler.reset()  # Otherwise earlier runs would use up the recompilations.
+            # torch 2.11's mix-order reduction is reported to give wrong gradients in silence
+            # (pytorch/pytorch#193061).
+            options: Any = {"triton.cudagraphs": self.graphs, "triton.mix_order_reduction": False}
+            self.compiled = torch.compile(self.loss, options=options, dynamic=False)
+        self._parallel: Any = None
+        if together:
+            self._parallel = DistributedDataParallel(_Calling(model), find_unused_parameters=True)
 
-    def loss(self, frames: Tensor, warming_up: bool) -> Loss:
-        call = getattr(self.model, self._warmup_call if warming_up else "loss")
-        if self.training.precision != "bfloat16":
-            return call(frames)
-        with torch.autocast(self.device.type, torch.bfloat16):
-            return call(frames)
+    def loss(
+        self,
+        frames: Tensor,
+        warming_up: bool = False,
+        call: str = "loss",
+        lesson: Tensor | None = None,
+        *more: Tensor,
+    ) -> Loss:
+        """Return the loss of the model's `call`, with the terms of its background path.
 
-    def __call__(self, frames: Tensor, step: int) -> dict[str, Tensor]:
-        """The loss, under the name "", and its named terms."""
+        `warming_up` makes `torch.compile` build one graph for the warm-up, and another after it.
+        The background path learns from `lesson`, which by default is among `frames`.
+        """
+        reduced = self.training.precision == "bfloat16"
+        with torch.autocast(self.device.type, torch.bfloat16) if reduced else nullcontext():
+            loss = getattr(self.model, call)(frames, *more)
+            terms = self._path and self._path.losses(frames if lesson is None else lesson)
+        if not terms:
+            return loss
+        return {**(loss if isinstance(loss, Mapping) else {"method": loss}), **terms}
+
+    def __call__(self, frames: Tensor, step: int, *more: Tensor) -> dict[str, Tensor]:
+        """Take the step. Return the loss, under the name "", and its named terms.
+
+        The loss gets any `more` tensors, such as actions, after the frames.
+        """
         model, training = self.model, self.training
         for group, peak in zip(self.optimizer.param_groups, self.peaks, strict=True):
             group["lr"] = peak * training.rate(step)
-        terms = self.gradients(frames, warming_up=step < training.warmup * training.steps)
+        if can(model, "before_step"):
+            model.before_step(step / training.steps)
+        terms = self.gradients(frames, step < training.warmup * training.steps, *more)
         if training.clip:
             torch.nn.utils.clip_grad_norm_(model.parameters(), training.clip)
         self.optimizer.step()
         with torch.no_grad():
             if can(model, "after_step"):
                 model.after_step(step)
-            if self.average:  # the weights that it starts from have no share in it
+            if self.average:  # The untrained weights get no share in the average.
                 share = (1 - training.ema) / (1 - training.ema ** (step + 1))
                 torch._foreach_lerp_(self.average, self._averaged, share)
         return terms
 
-    def gradients(self, frames: Tensor, warming_up: bool = False) -> dict[str, Tensor]:
+    def gradients(
+        self, frames: Tensor, warming_up: bool = False, *more: Tensor
+    ) -> dict[str, Tensor]:
         if self.compiled is None:
-            return self._backward(self.loss, frames, warming_up)
+            return self._backward(self.loss, frames, warming_up, *more)
         try:
             torch.compiler.cudagraph_mark_step_begin()
-            return self._backward(self.compiled, frames, warming_up)
+            return self._backward(self.compiled, frames, warming_up, *more)
         except (MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:
             failure = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
+            # After a broken capture the GPU is unreliable, so the step cannot be tried again.
             in_compiler = isinstance(error, torch._dynamo.exc.TorchDynamoException)
-            if (
-                self.graphs and not in_compiler
-            ):  # after a broken capture, the GPU is not to be trusted
+            if self.graphs and not in_compiler and "captur" in str(error).lower():
                 raise SeqsymError(
-                    f"The step failed in a CUDA graph, which svd, eigh, lstsq and solve break. "
-                    f"Try `--set compile=no-graphs`. {failure}"
+                    f"The step could not be captured in a CUDA graph. {failure} Calls that wait "
+                    "for the GPU, such as svd or item, cause that. Try `--set compile=no-graphs`."
                 ) from error
+            if self._parallel:  # One process cannot take a step again without the others.
+                raise
         self.compiled, self.graphs = None, False
-        terms = self._backward(self.loss, frames, warming_up)  # which raises a fault of its own
+        terms = self._backward(
+            self.loss, frames, warming_up, *more
+        )  # A method's own fault is raised here.
         notice(f"Compiling failed, so training goes on eagerly. {failure}")
         return terms
 
     def _backward(
-        self, loss_of: Callable[[Tensor, bool], Loss], frames: Tensor, warming_up: bool
+        self, loss_of: Callable[..., Loss], frames: Tensor, warming_up: bool, *more: Tensor
     ) -> dict[str, Tensor]:
+        """Find the gradient of the batch's mean loss, in as many parts as `accumulate` says."""
         self.model.zero_grad()
-        if warming_up and self._warmup_call == "loss" and isinstance(self.model, Predictor):
-            self.model.in_warmup_steps = True
-            try:
-                loss = loss_of(frames, warming_up)
-            finally:
-                self.model.in_warmup_steps = False
-        else:
-            loss = loss_of(frames, warming_up)
-        terms = {"": total(loss), **(loss if isinstance(loss, Mapping) else {})}
-        terms[""].backward()
-        # Copies, since a CUDA graph writes its next loss to the same place.
-        return {name: term.detach().to(torch.float32, copy=True) for name, term in terms.items()}
+        count = min(self.training.accumulate, len(frames))
+        parts = zip(*(tensor.tensor_split(count) for tensor in (frames, *more)), strict=True)
+        found: dict[str, Tensor] = {}
+        with (
+            ranks.in_step() if self._parallel else nullcontext(),
+            warmup.warming_up(self.model) if warming_up else nullcontext("loss") as call,
+        ):
+            # The lesson is the start of the whole batch, however that is sliced or parted.
+            lesson = self._path and ranks.gathered(frames[:LESSON])[:LESSON]
+            for number, (part, *rest) in enumerate(parts, start=1):
+                work, share = (
+                    partial(loss_of, part, warming_up, call, lesson, *rest),
+                    len(part) / len(frames),
+                )
+                # The processes exchange their gradients only after the last part.
+                waits = self._parallel and number < count
+                with self._parallel.no_sync() if waits else nullcontext():
+                    loss = self._parallel(work) if self._parallel else work()
+                    terms = {"": total(loss), **(loss if isinstance(loss, Mapping) else {})}
+                    (share * terms[""]).backward()
+                # The product is a copy, which matters since a CUDA graph reuses its loss's memory.
+                for name, term in terms.items():
+                    found[name] = share * term.detach().float() + found.get(name, 0)
+        return found
 
     def swap_average(self) -> None:
         """Exchange the weights with their moving average, if there is one."""
@@ -143,43 +196,6 @@ class Stepper:
             self.swap_average()
 
 
-def try_training(model: Any, name: str, frames: Tensor) -> None:
-    if not can(model, "loss"):
-        raise SeqsymError(f"{name} has no loss() to train on. Add one, or use seqsym.evaluate.")
-    if not any(parameter.requires_grad for parameter in model.parameters()):
-        raise SeqsymError(f"{name} has no parameters to train. Use seqsym.evaluate to score it.")
-    for call in filter(lambda call: can(model, call), ("loss", "warmup_loss")):
-        with explained(f"{name}.{call}()"), torch.enable_grad():
-            loss = getattr(model, call)(frames)
-            terms: Mapping[Any, Any] = loss if isinstance(loss, Mapping) and loss else {"": loss}
-            for term, value in terms.items():
-                if not (isinstance(term, str) and fits(value, ())) or value.is_complex():
-                    named = f" for {term!r}" if term != "" else ""
-                    raise SeqsymError(
-                        f"{name}.{call}() must give a scalar, not {described(value)}{named}. "
-                        "That is a real tensor with no axes, or a dict of those by their names."
-                    )
-            if not total(loss).requires_grad:
-                raise SeqsymError(f"{name}.{call}() has no gradient. Is something detached?")
-            total(loss).backward()
-        path = model.background_path if isinstance(model, Predictor) else None
-        if call == "loss" and path and path.opacity.grad is None:
-            notice(
-                f"Warning: {name}.loss() never lays its frames on the background, as its "
-                "predictions do. Use `decode_over` for `decode`, or `--set background=false`."
-            )
-    if can(model, "after_step"):
-        with explained(f"{name}.after_step(step)"), torch.no_grad():
-            model.after_step(0)
-    if can(model, "optimizer"):
-        with explained(f"{name}.optimizer()"):
-            optimizer = model.optimizer(1e-3)
-        if not isinstance(optimizer, torch.optim.Optimizer):
-            raise SeqsymError(f"{name}.optimizer() must give one torch optimiser.")
-        with explained(f"A step of {name}'s optimiser"):
-            optimizer.step()
-
-
 def _optimizer(model: Any, training: Training, device: torch.device) -> torch.optim.Optimizer:
     if can(model, "optimizer"):
         return model.optimizer(training.lr)
@@ -189,13 +205,15 @@ def _optimizer(model: Any, training: Training, device: torch.device) -> torch.op
     if training.optimizer == "adam":
         return torch.optim.AdamW(parameters, weight_decay=training.weight_decay, **adam)
     reduced = precision(training, device) != "float32" and fast_at_bfloat16(device)
-    dtype = torch.bfloat16 if reduced else torch.float32
-    return Muon(parameters, training.weight_decay, dtype, **adam)
+    # On a CPU, groups of rows are fastest in Muon's Gram form, which needs float32.
+    by_gram = training.muon_rows and device.type == "cpu"
+    dtype = torch.bfloat16 if reduced and not by_gram else torch.float32
+    return Muon(parameters, training.weight_decay, dtype, training.muon_rows, **adam)
 
 
 @contextmanager
 def kernels(training: Training, device: torch.device) -> Iterator[None]:
-    """torch's global choices for training, which are put back afterwards."""
+    """Set torch's global choices of kernel for training, and put them back afterwards."""
     cudnn, cuda, on_gpu = torch.backends.cudnn, torch.backends.cuda, device.type == "cuda"
     before = cudnn.benchmark, torch.are_deterministic_algorithms_enabled()
     cudnn.benchmark = not training.deterministic
@@ -204,7 +222,7 @@ def kernels(training: Training, device: torch.device) -> Iterator[None]:
         torch.use_deterministic_algorithms(True)
     if on_gpu:
         solver = cuda.preferred_linalg_library()
-        cuda.preferred_linalg_library("cusolver")  # MAGMA's calls cannot go into a CUDA graph
+        cuda.preferred_linalg_library("cusolver")  # MAGMA's calls cannot go into a CUDA graph.
     try:
         with tf32(on_gpu and training.precision != "float32"):
             yield

@@ -5,29 +5,31 @@ import signal
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from seqsym import ranks
+from seqsym.baselines.method import start_training
 from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint
 from seqsym.bench.config import Config
 from seqsym.bench.data import RunData
 from seqsym.bench.log import logging
 from seqsym.bench.step import Stepper, kernels
+from seqsym.bench.stream import check_slices, inputs
 from seqsym.console import notice
+from seqsym.errors import cause
 from seqsym.plugins import explained
-from seqsym.scores.model import ScoredModel
+from seqsym.scores.model import ScoredModel, seeded
 
 LOG_EVERY = 50
 CHECKPOINT_SECONDS = 30.0
 CHECKPOINT_PATIENCE = 50
 """Training goes on for at least this many times as long as the last save took."""
 STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGUSR2")
-"""The last is Slurm's warning that a job's time is running out."""
+"""These signals stop training after a save. The last is Slurm's warning that time is nearly up."""
 
 
 class Diverged(Exception):
@@ -36,41 +38,61 @@ class Diverged(Exception):
 
 
 def train(scored: ScoredModel, config: Config, data: RunData, folder: Path) -> Progress:
-    """Train from the folder's checkpoint, or from the start, to the last step."""
-    model, training, device = scored.model, config.training, scored.device
-    stepper = Stepper(model.train(), training)
+    """Train from the folder's checkpoint, or from the start, to the last step.
+
+    Where several processes train together, the leader's call sends the others to make it too.
+    """
+    if ranks.count() == 1:
+        return _train(scored, config, data, folder)
+    if ranks.rank() == 0:
+        check_slices(config.training.batch_size)
+        ranks.order((config, folder.resolve()))
+    try:
+        return _train(scored, config, data, folder)
+    except Diverged:
+        raise
+    except Exception as error:
+        # The other processes are in the middle of a step, so none can go on to another run.
+        raise SystemExit(f"Error: {config.title}, rank {ranks.rank()}: {cause(error)}") from error
+
+
+def _train(scored: ScoredModel, config: Config, data: RunData, folder: Path) -> Progress:
+    model, training, device, leads = scored.model, config.training, scored.device, not ranks.rank()
+    stepper = Stepper(start_training(model), training, together=ranks.count() > 1)
     state = load_checkpoint(folder, stepper)
-    if state.step:
+    if state.step and leads:
         notice(f"Resuming at step {state.step:,}.")
-    batches = data.batches(
-        config.seed, training.batch_size, range(state.step, training.steps), device
-    )
-    losses: defaultdict[str, list[Tensor]] = defaultdict(list)  # on the device, so no step waits
+    steps, acts = range(state.step, training.steps), scored.can("act")
+    stream = inputs(data, config.seed, training.batch_size, steps, device, acts, sliced=True)
+    # The losses stay on the device until they are logged, so that no step waits for a GPU.
+    losses: defaultdict[str, list[Tensor]] = defaultdict(list)
     started, next_save = time.monotonic() - state.seconds, time.monotonic() + CHECKPOINT_SECONDS
 
     with (
-        _held_signals() as signals,
+        _HeldSignals() as signals,
         kernels(training, device),
-        logging(stepper, scored, config, data, folder, state) as log,
+        logging(stepper, scored, config, data, folder, state)
+        if leads
+        else _own_noise(config, state) as log,
     ):
-        for frames in batches:
+        for frames, *actions in stream:
             with explained(f"Step {state.step + 1:,} of training"):
-                for name, term in stepper(frames, state.step).items():
+                for name, term in stepper(frames, state.step, *actions).items():
                     losses[name].append(term)
             state.step += 1
-            log.bar.advance()
 
             finished = state.step == training.steps
             logs = finished or state.step % LOG_EVERY == 0
-            saves = finished or bool(signals) or time.monotonic() > next_save
+            saves = ranks.order(finished or signals.caught or time.monotonic() > next_save)
             if logs or saves:
-                for name, terms in losses.items():
-                    kept = state.terms.setdefault(name, []) if name else state.losses
-                    kept += torch.stack(terms).tolist()
-                losses.clear()
+                _move_into(state, losses)
                 state.seconds, state.compiled = time.monotonic() - started, bool(stepper.compiled)
-                if not math.isfinite(sum(state.losses)) or (saves and not _finite(model)):
+                is_sound = math.isfinite(sum(state.losses)) and (not saves or _finite(model))
+                if not ranks.order(is_sound):
                     raise Diverged(state)
+            if log is None:
+                continue
+            log.bar.advance()
             if logs:
                 log.write(state, frames)
             if saves:
@@ -78,39 +100,65 @@ def train(scored: ScoredModel, config: Config, data: RunData, folder: Path) -> P
                 save_checkpoint(folder, stepper, state)
                 took = time.monotonic() - began
                 next_save = began + max(CHECKPOINT_SECONDS, CHECKPOINT_PATIENCE * took)
-                if signals:
+                if signals.caught:
                     notice(f"Stopped at step {state.step:,}. The same command goes on from there.")
-                    break
+                    signals.let_through()
+                    notice("The signal did not end this process, so training goes on.")
     stepper.swap_average()
     return state
+
+
+def _move_into(state: Progress, losses: dict[str, list[Tensor]]) -> None:
+    """Take the losses off the device, each as the mean over all processes."""
+    for name, terms in losses.items():
+        kept = state.terms.setdefault(name, []) if name else state.losses
+        kept += ranks.mean(torch.stack(terms)).tolist()
+    losses.clear()
 
 
 def _finite(model: Any) -> bool:
     return all(parameter.isfinite().all() for parameter in model.parameters())
 
 
-@contextmanager
-def _held_signals() -> Iterator[list[int]]:
-    """Hold the signals to stop back until the block ends. A second one takes effect at once."""
-    caught: list[int] = []
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = [n for n in signal.Signals if n.name in STOP_SIGNALS and in_main_thread]
-    before = {n: signal.getsignal(n) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+def _own_noise(config: Config, state: Progress) -> Any:
+    """Seed a follower apart, so that dropout and the like differ from one slice to the next."""
+    return seeded(hash((config.seed, ranks.rank(), state.step)) % 2**63)
 
-    def restore() -> None:
-        for number, handler in before.items():
+
+class _HeldSignals:
+    """Holds a signal to stop back until the run is saved. A second one takes effect at once."""
+
+    def __enter__(self) -> "_HeldSignals":
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = [n for n in signal.Signals if n.name in STOP_SIGNALS and in_main_thread]
+        handlers = {number: signal.getsignal(number) for number in numbers}
+        self._before = {n: handler for n, handler in handlers.items() if handler != signal.SIG_IGN}
+        self._hold()
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        self._restore()
+        if self.caught and not error:
+            signal.raise_signal(self.caught)
+
+    def let_through(self) -> None:
+        """Hand the signal to its own handler, which as a rule ends the process.
+
+        Under Slurm, submitit's handler ignores SIGTERM. A pre-empted job must then keep running
+        until Slurm ends it, since one that exits by itself counts as failed, and is not requeued.
+        """
+        signal.raise_signal(self.caught)
+        self._hold()
+
+    def _hold(self) -> None:
+        def catch(number: int, _frame: object) -> None:
+            self.caught = number
+            self._restore()
+
+        self.caught = 0
+        for number in self._before:
+            signal.signal(number, catch)
+
+    def _restore(self) -> None:
+        for number, handler in self._before.items():
             signal.signal(number, handler)
-
-    def hold(number: int, _frame: object) -> None:
-        caught.append(number)
-        restore()
-
-    for number in before:
-        signal.signal(number, hold)
-    try:
-        yield caught
-    finally:
-        restore()
-    if caught:
-        signal.raise_signal(caught[0])
-        raise KeyboardInterrupt  # if the handler returned, training is still unfinished

@@ -16,10 +16,10 @@ from seqsym.errors import SeqsymError
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # in the order of use
+        return list(self.commands)  # They are listed in the order of use.
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a file would get a code page
+        if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, a file would get a code page.
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         return super().main(*args, **kwargs)
 
@@ -29,7 +29,7 @@ class _Commands(click.Group):
         except SeqsymError as error:
             raise click.ClickException(str(error)) from None
         except BrokenPipeError:
-            raise  # click ends quietly, as `| head` expects
+            raise  # click then ends quietly, as `| head` expects.
         except OSError as error:
             place = f": {error.filename}" if error.filename else ""
             message = f"{error.strerror or error}{place}. Mend that, and run the command again."

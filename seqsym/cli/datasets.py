@@ -1,4 +1,4 @@
-"""Commands for datasets and their sources."""
+"""These commands write, check and show datasets, and fetch their sources."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -15,15 +15,21 @@ if TYPE_CHECKING:
     from seqsym.launch.slurm import Cluster
 
 seed_option = click.option(
-    "--seed", type=click.IntRange(0), default=0, show_default=True, help="Picks the sequences."
+    "--seed",
+    type=click.IntRange(0),
+    default=0,
+    show_default=True,
+    help="Choose the random seed that the sequences are drawn from.",
 )
 length_option = click.option(
     "--length",
     type=click.IntRange(2),
     metavar="T",
-    help="Frames a sequence.  [default: the split's]",
+    help="Give each sequence T frames.  [default: the split's]",
 )
-set_option = options.assignments("Change the recipe: hue=off, angle.velocity=0.25pi.")
+set_option = options.assignments(
+    "Change a key of the recipe, as in hue=off or angle.velocity=0.25pi."
+)
 
 
 def _data(
@@ -32,6 +38,7 @@ def _data(
     assignments: tuple[str, ...],
     locations: "Locations",
 ) -> "Data":
+    """Load the dataset that the options describe, and warn of unused or non-standard sources."""
     from seqsym.generators.catalog import load_data, load_recipe
     from seqsym.settings import parse_assignments
 
@@ -45,6 +52,25 @@ def _data(
     return data
 
 
+def _note_overrides(
+    assignments: tuple[str, ...], splits: tuple[str, ...], count: int | None, length: int | None
+) -> None:
+    """Tell the user where --count or --length wins over a size that was given with --set."""
+    from seqsym.generators.recipe import split_named
+    from seqsym.settings import merge, parse_assignments
+
+    changes = merge({}, parse_assignments(assignments))
+    sizes = {("counts", name): ("--count", count) for name in splits}
+    sizes |= {("lengths", str(split_named(n).length_like)): ("--length", length) for n in splits}
+    for (table, key), (flag, size) in sizes.items():
+        given = {name.replace("_", "-"): value for name, value in changes.get(table, {}).items()}
+        if size is not None and given.get(key, size) != size:
+            notice(
+                f"{flag} {size} applies to every split, so {table}.{key}={given[key]} is not used. "
+                f"To give each split a size of its own, omit {flag}."
+            )
+
+
 @click.command()
 @click.argument("dataset")
 @options.digits
@@ -55,33 +81,39 @@ def _data(
     multiple=True,
     default=("train", "test", "long"),
     show_default=True,
-    help="A split to write; the others are val, probe-train, probe-test, "
-    "unseen-object and unseen-speed.",
+    help="Write this split; repeat the option for several. The others are val, probe-train, "
+    "probe-test, unseen-object and unseen-speed.",
 )
 @click.option(
     "--count",
     type=click.IntRange(1),
     metavar="N",
-    help="Sequences a split.  [default: the split's]",
+    help="Write N sequences in each split.  [default: the split's]",
 )
 @length_option
 @seed_option
 @options.locations
-@click.option("--encoding", type=click.Choice(["npy", "png"]), default="npy", show_default=True)
+@click.option(
+    "--encoding",
+    type=click.Choice(["npy", "png"]),
+    default="npy",
+    show_default=True,
+    help="Store a sequence's frames as one NumPy array, or as one PNG strip.",
+)
 @set_option
 @click.option(
     "--shard-size",
     type=click.IntRange(1, 100_000),
     metavar="N",
-    help="Sequences a shard.  [default: up to 32 MiB; for shapenet, 320 frames]",
+    help="Put N sequences in each shard.  [default: up to 32 MiB; for shapenet, 320 frames]",
 )
 @click.option(
     "--workers",
     type=click.IntRange(0),
     metavar="N",
-    help="Processes to write with.  [default: as many as the job can use]",
+    help="Write with N processes.  [default: as many as the job can use]",
 )
-@click.option("--out", type=options.FOLDER, help="The dataset's folder.  [default: data/DATASET]")
+@click.option("--out", type=options.FOLDER, help="Write into this folder.  [default: data/DATASET]")
 @click.option("--part", metavar="I/N", help="Write only the I-th of N shares of the shards.")
 @options.slurm(gpus=0, cpus=4)
 @click.option(
@@ -91,7 +123,7 @@ def _data(
     default=64,
     show_default=True,
     metavar="N",
-    help="The most jobs to share the shards among.",
+    help="Share the shards among at most N Slurm jobs.",
 )
 def generate(
     dataset: str,
@@ -127,6 +159,7 @@ def generate(
     share = Share.parse(part) if part else EVERYTHING
     locations = replace(locations, fall_back=not (part or cluster))
     data = _data(dataset, digits, assignments, locations)
+    _note_overrides(assignments, splits, count, length)
     job = plan(
         data,
         splits,
@@ -145,7 +178,7 @@ def generate(
     if manifest:
         click.echo("\n".join(summary(folder, manifest, job.splits)))
     else:
-        click.echo(f"{folder}: part {share} is in. The last part to end writes the manifest.")
+        click.echo(f"{folder}: part {share} is written. The last part to end writes the manifest.")
 
 
 @click.command()
@@ -167,10 +200,14 @@ def verify(folder: Path) -> None:
 
 @click.command()
 @click.argument("dataset", metavar="DATASET|DIR")
-@click.option("--out", type=options.FILE, required=True, help="A .png or .gif file.")
-@click.option("--split", metavar="NAME", help="[default: test]")
+@click.option("--out", type=options.FILE, required=True, help="Write to this .png or .gif file.")
+@click.option("--split", metavar="NAME", help="Show this split.  [default: test]")
 @click.option(
-    "--count", type=click.IntRange(1, 64), default=8, show_default=True, help="Sequences to show."
+    "--count",
+    type=click.IntRange(1, 64),
+    default=8,
+    show_default=True,
+    help="Show this many sequences.",
 )
 @options.digits
 @length_option
@@ -223,7 +260,7 @@ def fetch(sources: tuple[str, ...]) -> None:
 def list_() -> None:
     """Show the datasets, methods, tiers and pretrained models, and which sources are at hand."""
     from seqsym.baselines.presets import PRESET_NAMES, TIERS
-    from seqsym.baselines.registry import BUILT_IN, registered
+    from seqsym.baselines.registry import OURS, registered
     from seqsym.files import cache_dir
     from seqsym.generators.catalog import DATASETS, built_in, standard_sources
     from seqsym.leaderboard.verify import shipped
@@ -240,7 +277,7 @@ def list_() -> None:
         name: "From an installed package" for name in DATASETS.names() if name not in datasets
     }
     methods = dict.fromkeys(registered(), "From an installed package")
-    methods |= {name: (cls.__doc__ or "").partition("\n")[0] for name, cls in BUILT_IN.items()}
+    methods |= {name: (cls.__doc__ or "").partition("\n")[0] for name, cls in OURS.items()}
     for heading, entries in {
         "Datasets": datasets,
         "Methods": methods,

@@ -1,4 +1,4 @@
-"""Commands for the leaderboard."""
+"""These commands submit to the leaderboard, check it, build its site and verify its entries."""
 
 import re
 from pathlib import Path
@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from seqsym.generators.data import Locations
 
 folder_option = click.option(
-    "--leaderboard", "folder", type=options.FOLDER, help="Its folder.  [default: seqsym's own]"
+    "--leaderboard",
+    "folder",
+    type=options.FOLDER,
+    help="The leaderboard's folder, or an empty one to start another.  [default: seqsym's own]",
 )
 
 
@@ -23,26 +26,39 @@ folder_option = click.option(
 @click.option("--name", required=True, help="The row's name: letters, digits and . _ + -")
 @click.option("--method", metavar="NAME", help="Take only the runs of this method.")
 @click.option("--authors", help="Who made the method.")
-@click.option("--description", help="A sentence or two.")
-@click.option("--paper", metavar="URL")
-@click.option("--code", metavar="URL")
+@click.option("--description", help="A sentence or two on what the method does.")
+@click.option("--paper", metavar="URL", help="Where the method is described.")
+@click.option("--code", metavar="URL", help="Where the method's code is.")
 @click.option(
-    "--weights", metavar="URL", help="Where a maintainer can get them, to verify the row."
+    "--weights", metavar="URL", help="Where a maintainer can get the weights, to verify the row."
+)
+@click.option(
+    "--near-copy",
+    metavar="SENTENCE",
+    help="Submit runs whose source is a resized or compressed copy of the standard one, and say "
+    "how it differs. Their rows stand beside the ranking.",
 )
 @click.option(
     "--update", is_flag=True, help="Add these rows to the entry of that name, or replace them."
+)
+@click.option(
+    "--run-code",
+    is_flag=True,
+    help="Run your own method or network, if a run's folder has no strip of its predictions yet.",
 )
 @folder_option
 def submit(
     folders: tuple[Path, ...],
     method: str | None,
+    near_copy: str | None,
     update: bool,
+    run_code: bool,
     folder: Path | None,
     **about: str | None,
 ) -> None:
     """Check runs, write their leaderboard entry, and show where it would rank."""
     from seqsym.bench.result import find_results
-    from seqsym.leaderboard import submit
+    from seqsym.leaderboard import strips, submit
 
     results = find_results(folders)
     methods = sorted({result.method for result in results})
@@ -50,8 +66,10 @@ def submit(
         raise SeqsymError(f"An entry is one method. Pick one with --method: {', '.join(methods)}.")
     if method not in (None, *methods):
         raise unknown("method among these runs:", str(method), methods)
-    entry = submit.make_entry([run for run in results if method in (None, run.method)], about)
-    click.echo("\n".join(submit.submit(entry, folder, update)))
+    chosen = [run for run in results if method in (None, run.method)]
+    entry = submit.make_entry(chosen, about, near_copy)
+    pictures = strips.gather(entry, chosen, run_code)
+    click.echo("\n".join(submit.submit(entry, pictures, folder, update)))
 
 
 @click.group()
@@ -74,7 +92,9 @@ def check(folder: Path | None, base: Path | None) -> None:
 
 @leaderboard.command()
 @folder_option
-@click.option("--out", type=options.FOLDER, default="site", show_default=True, help="The site.")
+@click.option(
+    "--out", type=options.FOLDER, default="site", show_default=True, help="The folder to write to."
+)
 @click.option(
     "--repository",
     metavar="URL",
@@ -82,7 +102,7 @@ def check(folder: Path | None, base: Path | None) -> None:
     show_envvar=True,
     help="seqsym's own address, for the site's links to it.",
 )
-@click.option("--manual/--no-manual", default=True, help="Whether the manual is built into it.")
+@click.option("--manual/--no-manual", default=True, help="Whether the site includes the manual.")
 def build(folder: Path | None, out: Path, repository: str | None, manual: bool) -> None:
     """Write the static site with the manual, and bring the Markdown table up to date."""
     from seqsym.leaderboard.board import boards
@@ -93,7 +113,7 @@ def build(folder: Path | None, out: Path, repository: str | None, manual: bool) 
 
     if repository and not re.fullmatch(WEB_ADDRESS, repository):
         raise SeqsymError(f"--repository takes an http or https address, not '{repository}'.")
-    if folder is None and INSTALLED:  # an installed package is not ours to write to
+    if folder is None and INSTALLED:  # An installed package's files must stay as they are.
         standings = boards(check(LEADERBOARD), LEADERBOARD)
     else:
         standings = refresh(folder or LEADERBOARD)
@@ -104,7 +124,7 @@ def build(folder: Path | None, out: Path, repository: str | None, manual: bool) 
 @click.argument("name")
 @click.argument("weights", nargs=-1, type=click.Path(True, path_type=Path))
 @click.option("--method", metavar="FILE.py:Class", help="Run this code of the submitter's.")
-@click.option("--network", metavar="FILE.py:Class", help="The same, for a network of theirs.")
+@click.option("--network", metavar="FILE.py:Class", help="Run this network of the submitter's.")
 @click.option("--data", type=options.EXISTING_FOLDER, help="Shards to score on, for shapenet.")
 @options.locations
 @options.device
@@ -122,7 +142,8 @@ def verify(
     """Score an entry's weights again, and mark the runs that agree.
 
     WEIGHTS are files, or folders to look in; each run's file is found by its hash. Without them,
-    the weights that ship with the leaderboard are scored.
+    the weights that ship with the leaderboard are scored. Each run is also scored on fresh
+    sequences, from a seed that is drawn now, and those errors must agree within sampling noise.
     """
     from seqsym.bench.machine import choose_device
     from seqsym.bench.run import Named

@@ -13,6 +13,7 @@ Command = Callable[..., None]
 FOLDER = click.Path(file_okay=False, path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+FIGURE_FORMATS = ("png", "pdf", "svg")
 TOPICS = (
     "errors",
     "horizons",
@@ -70,14 +71,14 @@ def assignments(description: str) -> Callable[[Command], Command]:
 
 
 def with_flags(assignments: tuple[str, ...], **flags: object) -> list[str]:
-    """The flags that are short for a --set, so that one given both ways is noticed."""
+    """Add the flags that are short for a --set, so that one given both ways is noticed."""
     return [*assignments, *(f"{k}={json.dumps(v)}" for k, v in flags.items() if v is not None)]
 
 
 def comma_list(
     item: Callable[[str], Any] = str,
 ) -> Callable[[Any, Any, str | None], tuple[Any, ...]]:
-    """An option's callback that reads A,B,C."""
+    """Return an option's callback that reads A,B,C."""
 
     def convert(_context: Any, _option: Any, text: str | None) -> tuple[Any, ...]:
         try:

@@ -1,11 +1,12 @@
 """Commands that make, score and show runs."""
 
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from seqsym.cli import options
+from seqsym.cli import config_file, options
 from seqsym.console import notice
 from seqsym.errors import SeqsymError, unknown
 
@@ -14,7 +15,23 @@ if TYPE_CHECKING:
     from seqsym.launch.slurm import Cluster
 
 
+def _in_the_leader(command: options.Command) -> options.Command:
+    """Under torchrun only the first process runs the command, and the others help it to train."""
+
+    @wraps(command)
+    def led(devices: tuple[str, ...], **given: Any) -> None:
+        from seqsym.launch.team import torchrun_device, under_torchrun
+
+        own = torchrun_device(",".join(devices) or None)
+        with under_torchrun(own) as leads:
+            if leads:
+                command(devices=(str(own),) if own else devices, **given)
+
+    return led
+
+
 @click.command()
+@config_file.option
 @click.option(
     "--method",
     "methods",
@@ -73,7 +90,9 @@ if TYPE_CHECKING:
     "--out", type=options.FOLDER, default="runs", show_default=True, help="Where runs go."
 )
 @options.slurm(gpus=1, cpus=4)
+@_in_the_leader
 def bench(
+    config: dict[str, Any],
     methods: tuple[str, ...],
     datasets: tuple[str, ...],
     digits: str | None,
@@ -98,9 +117,10 @@ def bench(
 
     The same command again skips the runs that are done, and resumes one that was interrupted.
     """
+    from seqsym.bench.check import check_runs
     from seqsym.bench.cost import dry_run as describe
     from seqsym.bench.machine import choose_devices, choose_tier
-    from seqsym.bench.plan import Request, check, plan
+    from seqsym.bench.plan import Request, plan
     from seqsym.launch import sweep
     from seqsym.report.formats import summary
     from seqsym.settings import parse_sweep
@@ -127,6 +147,7 @@ def bench(
         scores,
         tensorboard,
     )
+    request = config_file.with_settings(request, config)
     if dry_run:
         with without_downloads():
             click.echo("\n".join(describe(plan(request))))
@@ -138,7 +159,7 @@ def bench(
     missing = {run.config.dataset: run.data.missing for run in planned if run.data.missing}
     if not (runs := [run for run in planned if not run.data.missing]):
         raise SeqsymError("\n".join(dict.fromkeys(missing.values())))
-    check(runs, chosen[0], at_once=len(runs) if cluster else len(chosen))
+    check_runs(runs, chosen[0], at_once=len(runs) if cluster else len(chosen))
     for dataset in missing:
         notice(f"A source of {dataset} is missing. The other runs go on.")
     causes = (
@@ -154,8 +175,10 @@ def bench(
 @click.command("eval")
 @click.argument("folder", metavar="RUN", type=options.EXISTING_FOLDER)
 @click.option("--method", metavar="FILE.py:Class", help="Your method's code, if it has moved.")
-@click.option("--network", metavar="FILE.py:Class", help="The same, for a network of your own.")
-@click.option("--dataset", "family", metavar="FILE.py:Family", help="The same, for a family.")
+@click.option("--network", metavar="FILE.py:Class", help="Your network's code, if it has moved.")
+@click.option(
+    "--dataset", "family", metavar="FILE.py:Family", help="Your family's code, if it has moved."
+)
 @click.option("--data", type=options.EXISTING_FOLDER, help="The run's shards, if they have moved.")
 @options.locations
 @options.digits
@@ -164,10 +187,10 @@ def bench(
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["png", "pdf", "svg"]),
+    type=click.Choice(options.FIGURE_FORMATS),
     default="png",
     show_default=True,
-    help="Of the figures.",
+    help="The format of the figures.",
 )
 @options.device
 def eval_(
@@ -189,6 +212,7 @@ def eval_(
     """
     from seqsym.bench.config import Paths
     from seqsym.bench.machine import choose_device
+    from seqsym.bench.rescore import on_other_data, rescore
     from seqsym.bench.run import Named, open_run
     from seqsym.report.films import draw_charts, draw_films
     from seqsym.report.formats import render
@@ -200,14 +224,41 @@ def eval_(
         parse_assignments(options.with_flags(assignments, digits=digits)),
     )
     run = open_run(folder, Paths.of(locations, data), Named(method, network, family, scores))
-    run = run.on_other_data(changes) if changes else run
-    result = run.score_apart(chosen) if run.is_apart else run.rescore(chosen)
+    run = on_other_data(run, changes) if changes else run
+    result = rescore(run, chosen)
     click.echo(render(tables([result]), topics=options.TOPICS) + "\n")
     if result.status == "diverged":
         raise SeqsymError(f"{result.title}: its predictions are not finite.")
     films = [] if result.dev else draw_films(run.trained(chosen), run.data, result, form)
     for path in [*films, *draw_charts(result, form)]:
         click.echo(f"Figure: {path}")
+
+
+@click.command()
+@click.argument("folder", metavar="RUN", type=options.EXISTING_FOLDER)
+@click.argument("path", type=click.Path(True, path_type=Path))
+@click.option("--out", type=options.FOLDER, required=True, help="Where the two files go.")
+@click.option(
+    "--steps",
+    type=click.IntRange(1),
+    metavar="N",
+    help="How many frames to predict.  [default: the rest of the clip, up to 38]",
+)
+@click.option("--method", metavar="FILE.py:Class", help="Your method's code, if it has moved.")
+@click.option("--network", metavar="FILE.py:Class", help="Your network's code, if it has moved.")
+@options.device
+def predict(folder: Path, path: Path, out: Path, **given: Any) -> None:
+    """Run a trained model on one new clip, and write its latents and its predictions.
+
+    PATH is a video, a GIF, an array file or a folder of frames. It is sized and scaled as the run's
+    training clips were.
+    """
+    from seqsym.predicting import LATENTS, PREDICTIONS, predict
+
+    found = predict(folder, path, out, **given)
+    click.echo(out / LATENTS)
+    if found.predicted is not None:
+        click.echo(out / PREDICTIONS)
 
 
 @click.command("import")
@@ -241,8 +292,9 @@ def import_(logdir: Path, out: Path, assignments: tuple[str, ...]) -> None:
     "topics",
     callback=options.comma_list(),
     metavar="NAME[,NAME]",
-    help=f"Of {', '.join(options.TOPICS)}. CSV and JSON have all.  [default: all but blocks]",
+    help=f"Any of {', '.join(options.TOPICS)}. CSV and JSON have all.  [default: all but blocks]",
 )
+@click.option("--each-seed", is_flag=True, help="In CSV and JSON, give each seed a row of its own.")
 @click.option("--with-leaderboard", is_flag=True, help="Put the leaderboard's rows among these.")
 @click.option(
     "--compare",
@@ -255,6 +307,7 @@ def table(
     folders: tuple[Path, ...],
     form: str,
     topics: tuple[str, ...],
+    each_seed: bool,
     with_leaderboard: bool,
     names: tuple[str, str] | None,
 ) -> None:
@@ -268,6 +321,8 @@ def table(
 
     for topic in set(topics) - set(options.TOPICS):
         raise unknown("kind of score", topic, options.TOPICS)
+    if each_seed and form not in ("csv", "json"):
+        raise SeqsymError("--each-seed needs --format csv or --format json.")
     entries = map(Entry.load, entry_paths(LEADERBOARD) if with_leaderboard else [])
     rows = [(entry.name, runs) for entry in entries for runs in entry.rows()]
     found = tables(find_results(folders), rows if with_leaderboard else None)
@@ -280,9 +335,34 @@ def table(
         )
     if names and form in ("csv", "json"):
         notice("\n".join(gap for one in found for gap in one.gaps))
-    if not (text := render(found, form, topics or TOPICS)):
+    if not (text := render(found, form, topics or TOPICS, each_seed)):
         raise SeqsymError("These runs have none of those scores.")
     click.echo(text)
+
+
+@click.command()
+@options.runs
+@click.option(
+    "--setting", metavar="KEY", help="The setting to plot.  [default: the one that varies]"
+)
+@click.option(
+    "--score",
+    metavar="NAME",
+    help="A column of `seqsym table --format csv`.  [default: equivariance_error]",
+)
+@click.option(
+    "--out", type=options.FILE, metavar="F.pdf|F.png|F.svg", required=True, help="The figure."
+)
+def ablation(folders: tuple[Path, ...], setting: str | None, score: str | None, out: Path) -> None:
+    """Plot a score of these runs against a setting, with the standard deviation over seeds."""
+    from seqsym import figures
+    from seqsym.files import write_file
+    from seqsym.report.charts import saved
+
+    if (form := out.suffix.lower().removeprefix(".")) not in options.FIGURE_FORMATS:
+        raise SeqsymError(f"A figure's name must end in .pdf, .png or .svg, and {out} does not.")
+    write_file(out, saved(figures.ablation(*folders, setting=setting, score=score), form))
+    click.echo(out)
 
 
 @click.command()
@@ -300,4 +380,4 @@ def report(folders: tuple[Path, ...], out: Path) -> None:
     click.echo(out)
 
 
-COMMANDS = [bench, eval_, import_, table, report]
+COMMANDS = [bench, eval_, predict, import_, table, ablation, report]

@@ -1,4 +1,4 @@
-"""Recipes by name or path, and the families that they belong to."""
+"""The catalog finds a recipe by its name or path, and the family that the recipe belongs to."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -15,7 +15,7 @@ from seqsym.generators.recipe import Recipe, UnnamedRecipe
 from seqsym.generators.sequences import Generator
 from seqsym.plugins import Lookup, Plugin, explained, names_a_file
 from seqsym.settings import Values, merge, read_toml, validate
-from seqsym.sources.source import SourceInfo, StandardSource
+from seqsym.sources.source import Pixels, SourceInfo, StandardSource
 
 FAMILIES = {
     "mnist": mnist.FAMILY,
@@ -37,14 +37,17 @@ DATASETS = Lookup(
 
 @cache
 def built_in() -> dict[str, Recipe]:
-    """In the paper's order of families."""
+    """Return the built-in recipes by name, with their families in the paper's order."""
     recipes = [parse_recipe(_read(path), path) for path in RECIPES.glob("*.toml")]
     recipes.sort(key=lambda recipe: (list(FAMILIES).index(recipe.family), recipe.name))
     return {recipe.name: recipe for recipe in recipes}
 
 
 def load_recipe(dataset: str | Path, changes: Mapping[str, Any] | None = None) -> Recipe:
-    """The recipe of a built-in name, a file or a user's family, after `changes` to dotted keys."""
+    """Return the recipe of a built-in name, of a TOML file or of a user's family.
+
+    `changes` maps dotted keys, such as "angle.velocity", to the values that replace the recipe's.
+    """
     is_built_in = str(dataset) in built_in()
     if not is_built_in and (names_a_file(str(dataset)) or dataset in DATASETS.names()):
         family = DATASETS.find(str(dataset))
@@ -60,7 +63,8 @@ def load_recipe(dataset: str | Path, changes: Mapping[str, Any] | None = None) -
     values, changes = _read(path), changes or {}
     recipe = parse_recipe(merge(values, changes), f"the settings for {dataset}")
     if is_built_in and recipe.definition() != built_in()[path.stem].definition():
-        # `mnist-bg --digits 4` is mnist-bg-4, with that name and that schedule.
+        # If the changes turn one built-in recipe into another, the result takes the other's name
+        # and schedule. For example, `mnist-bg --digits 4` is mnist-bg-4.
         for name, other in built_in().items():
             if other.definition() == recipe.definition():
                 return load_recipe(name, changes)
@@ -68,20 +72,24 @@ def load_recipe(dataset: str | Path, changes: Mapping[str, Any] | None = None) -
 
 
 def recipe_class(dataset: str | Path) -> type[Recipe]:
-    """Of the family that a dataset's name or file belongs to. Its keys are not yet checked."""
-    if (
-        str(dataset) not in built_in()
-        and Path(dataset).expanduser().is_file()
-        and not names_a_file(str(dataset))
-    ):
-        family = str(_read(Path(dataset).expanduser()).get("family"))
+    """Return the class of a dataset's recipe, which tells what keys it can have.
+
+    The keys in a recipe file are not checked here, since the caller may be about to change them.
+    """
+    path = Path(dataset).expanduser()
+    if str(dataset) not in built_in() and path.is_file() and not names_a_file(str(dataset)):
+        family = str(_read(path).get("family"))
         if family in DATASETS.names():
             return DATASETS.find(family).value.recipe
     return type(load_recipe(dataset))
 
 
 def parse_recipe(values: Values, where: object, family: Plugin[Family] | None = None) -> Recipe:
-    """`family` is a user's, if they have named one."""
+    """Check a recipe's values, and return the recipe. Error messages say that they are from
+    `where`.
+
+    `family` is the user's own family, if the user has named one.
+    """
     if "family" not in values:
         raise SeqsymError(f'In {where}: start with `extends = "mnist"`, or give a `family`.')
     if family is None and names_a_file(values["family"]):
@@ -97,7 +105,11 @@ def parse_recipe(values: Values, where: object, family: Plugin[Family] | None = 
 
 
 def stored_recipe(values: Values, where: object, family: Plugin[Family] | None = None) -> Recipe:
-    """One from a manifest or a run, which never makes a user's code run."""
+    """Return the recipe that a manifest or a run has stored.
+
+    A stored recipe never makes a user's code run. Unless the caller passes that code as `family`,
+    the result for a user's family is an `UnnamedRecipe`.
+    """
     if family is None and (
         values.get("family_sha256") or str(values.get("family")) not in FAMILIES
     ):
@@ -106,6 +118,7 @@ def stored_recipe(values: Values, where: object, family: Plugin[Family] | None =
 
 
 def load_data(recipe: Recipe, locations: Locations) -> Data:
+    """Load a recipe's sources. A user's family is also tried out on a few sequences."""
     if isinstance(recipe, UnnamedRecipe):
         raise SeqsymError(f"The family {recipe.family} is not named. Give {DATASETS.option}.")
     if recipe._plugin is None:
@@ -117,7 +130,7 @@ def load_data(recipe: Recipe, locations: Locations) -> Data:
 
 
 def _try_out(sequences: Generator) -> None:
-    """A mistake in a user's family must not end in shards, or in a score."""
+    """Check a few sequences of a user's family, so that no mistake reaches shards or scores."""
     batch, name = sequences.batch(range(6)), type(sequences).__name__
     wanted = (6, sequences.length, *sequences.frame_shape)
     if (batch.frames.dtype, batch.frames.shape) != (torch.uint8, wanted):
@@ -129,29 +142,42 @@ def _try_out(sequences: Generator) -> None:
         raise SeqsymError(f"{name} gave two sequences for one index. Draw with `self.draws` alone.")
     if sequences.split.paired and not all(v[0::2].equal(v[1::2]) for v in batch.velocity.values()):
         raise SeqsymError(
-            f"The two of a test pair must move alike. In {name}, draw velocities from `shared`."
+            f"The two sequences of a test pair must move alike. "
+            f"In {name}, draw velocities from `shared`."
         )
 
 
 def published_fingerprint(
     dataset: str, kind: str, sources: Mapping[str, SourceInfo], split: str
 ) -> str | None:
-    """The fingerprint, of "frames" or "labels", that a built-in recipe's file gives for a split."""
+    """Return the fingerprint that a built-in recipe's file gives for a split, or None if it has
+    none.
+
+    `kind` is "frames" or "labels". The file lists the first kind under the names of all the
+    sources, and the second under the name of the first source alone.
+    """
     tables = read_toml(RECIPES / f"{dataset}.toml").get("fingerprints", {})
     roles = built_in()[dataset].standard_sources(sample=False)
     names = [sources[role].name for role in roles if role in sources]
-    return (
-        tables.get(kind, {})
-        .get("+".join(names if kind == "frames" else names[:1]) or "drawn", {})
-        .get(split)
-    )
+    made_from = "+".join(names if kind == "frames" else names[:1]) or "drawn"
+    return tables.get(kind, {}).get(made_from, {}).get(split)
+
+
+def read_new_clip(
+    path: str | Path, trained_on: Recipe, size: int, channels: int, white: float | None
+) -> Pixels:
+    """Read one clip for a trained model, with the settings of its training clips if it had any."""
+    is_clips = isinstance(trained_on, clips.ClipsRecipe)
+    recipe: Any = trained_on if is_clips else built_in()["clips"]
+    fitted = recipe.model_copy(update={"size": size, "context": trained_on.context})
+    return clips.read_clip(path, fitted, channels, white)
 
 
 def methods_in_paper(dataset: str) -> list[str]:
-    """Those that the paper ran on a dataset."""
-    return (
-        read_toml(RECIPES / f"{dataset}.toml").get("in_paper", []) if dataset in built_in() else []
-    )
+    """Return the names of the methods that the paper ran on a dataset."""
+    if dataset not in built_in():
+        return []
+    return read_toml(RECIPES / f"{dataset}.toml").get("in_paper", [])
 
 
 def standard_sources() -> dict[str, StandardSource]:
@@ -159,6 +185,7 @@ def standard_sources() -> dict[str, StandardSource]:
 
 
 def _read(path: Path) -> Values:
+    """Return the values in a recipe file, laid over those of the recipe that it extends."""
     values = read_toml(path)
     values = {
         key: value for key, value in values.items() if key not in ("fingerprints", "in_paper")

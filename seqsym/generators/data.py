@@ -1,4 +1,4 @@
-"""A recipe joined with its sources, from which any split can be had."""
+"""A dataset's `Data` joins its recipe with its sources, and makes any of its splits."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -9,28 +9,36 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
+from seqsym.generators.actions import Actions
 from seqsym.generators.recipe import MAX_COUNT, MAX_LENGTH, NoSuchSplit, Recipe, Split, split_named
 from seqsym.generators.sequences import Generator
 from seqsym.sources.source import SAMPLE, SourceInfo, StandardSource, Unavailable
 
 Location = str | Path | None
-"""A path, "sample", or None for the standard source."""
+"""A source's location is a path, the word "sample", or None for the standard source."""
 Source = TypeVar("Source")
 
 
 @dataclass(frozen=True)
 class Locations:
-    """Where a dataset's sources are to be found."""
+    """These locations say where a dataset's sources are to be found."""
 
     source: Location = None
     backgrounds: Location = None
     fall_back: bool = False
-    """Whether the sample may stand in for a standard source that cannot be had."""
+    """If this is true, the sample stands in for a standard source that cannot be downloaded."""
     wanted: frozenset[str] = frozenset()
-    """The sources' hashes in a stored run, for files that an earlier release read otherwise."""
+    """These are the hashes that a stored run recorded for its sources.
+
+    If an earlier release read the same files in another way, a loader picks the way that matches.
+    """
 
     def matching(self, sources: Mapping[str, SourceInfo]) -> "Locations":
-        """These locations, but with the sample wherever `sources` has it."""
+        """Return the locations from which to load again the `sources` that a run or a manifest
+        lists.
+
+        Where it used the sample, the sample is used again.
+        """
         sampled = {role for role, source in sources.items() if source.is_sample}
         return Locations(
             SAMPLE if sampled - {"backgrounds"} else self.source,
@@ -39,7 +47,7 @@ class Locations:
         )
 
     def load(self, loader: Callable[[Location], Source], location: Location) -> Source:
-        """Load a source that has a sample."""
+        """Call `loader` on a location, or on the sample if that may replace a missing source."""
         try:
             return loader(location)
         except Unavailable as error:
@@ -50,7 +58,7 @@ class Locations:
 
 
 class Data(ABC):
-    """Each family of datasets has one subclass."""
+    """This class makes the splits of one dataset. Each family of datasets has one subclass."""
 
     recipe: Recipe
 
@@ -62,15 +70,28 @@ class Data(ABC):
     @property
     @abstractmethod
     def sources(self) -> dict[str, SourceInfo]:
-        """By their role in the frame."""
+        """Return a description of each source by its role, such as "digits" or "backgrounds"."""
 
     @abstractmethod
     def generator(self, split: Split, seed: int, length: int, count: int) -> Generator:
-        """One split, with sequences of `length` frames."""
+        """Return the generator of one split, whose sequences have `length` frames."""
 
     def renderer(self) -> dict[str, str]:
-        """What the pixels depend on besides the recipe and the sources. It is made ready."""
+        """Make an external renderer ready, if the family has one, and return its versions and
+        device.
+
+        The manifest records them, because the pixels depend on them as well as on the recipe.
+        """
         return {}
+
+    def recorded_actions(self) -> Actions | None:
+        """Return the actions that came with the source, if any. Otherwise the labels imply them."""
+        return None
+
+    @property
+    def white(self) -> float | None:
+        """The source's frames were scaled so that this value is white, if they were scaled."""
+        return None
 
     def length(self, split: Split) -> int:
         return self.recipe.length(split)
@@ -78,13 +99,16 @@ class Data(ABC):
     def sequences(
         self, split: Split, count: int, seed: int = 0, length: int | None = None
     ) -> Generator:
-        """A generator that knows what it was made from."""
+        """Return a split's generator, with the recipe and the sources recorded on it."""
         made = self.generator(split, seed, length or self.length(split), count)
         made.recipe, made.sources = self.recipe, self.sources
         return made
 
     def for_blocks(self) -> Generator:
-        """The sequences whose transitions are block-diagonalised: long, of training objects."""
+        """Return the sequences whose transitions are block-diagonalised.
+
+        They show training objects, and are as long as those of `test`.
+        """
         return self.sequences(
             Split("blocks", "train", length_like="test"), self.recipe.counts.blocks
         )
@@ -96,7 +120,9 @@ class Data(ABC):
     def split(
         self, name: str, seed: int = 0, length: int | None = None, count: int | None = None
     ) -> Generator:
-        """A split, by default with the recipe's length and count."""
+        """Return the split of this name. Its length and count are the recipe's unless they are
+        given.
+        """
         split = split_named(name)
         if not self.recipe.has(split):
             raise NoSuchSplit(f"{self.recipe.name} has no {name} split.")
@@ -116,7 +142,10 @@ class Data(ABC):
 
 @dataclass(frozen=True)
 class Drawn(Data):
-    """The data of a family that needs no source. A subclass names its `GENERATOR`."""
+    """This is the data of a family that draws its frames and so needs no source.
+
+    A subclass only has to name its `GENERATOR`.
+    """
 
     GENERATOR: ClassVar[type[Generator]]
 
@@ -137,7 +166,7 @@ class Drawn(Data):
 
 
 class Family(NamedTuple):
-    """A kind of dataset: the class of its recipes, and the class that makes their data."""
+    """A family is a kind of dataset, with a class of recipes and a class that makes their data."""
 
     recipe: type[Recipe]
     data: type[Data]
@@ -145,4 +174,5 @@ class Family(NamedTuple):
 
     @property
     def definitions(self) -> tuple[type, ...]:
+        """Return the classes whose code is hashed to identify a user's family."""
         return self.recipe, self.data

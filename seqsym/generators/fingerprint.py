@@ -1,6 +1,7 @@
-"""Hashes of a split's content, the same however it is sharded or encoded."""
+"""A fingerprint is a hash of a split's content. It does not depend on shard size or encoding."""
 
 import hashlib
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -9,24 +10,40 @@ import torch
 
 from seqsym.files import canonical_json
 from seqsym.generators.sequences import Generator, Sequences
-from seqsym.sources.source import Pixels, content_hash
+from seqsym.sources.source import Pixels, content_hash, shape_prefix
 
 
 class Digest(NamedTuple):
-    """One sequence's SHA-256 hashes."""
+    """A digest holds the SHA-256 of one sequence's labels and that of its frames."""
 
     labels: bytes
     frames: bytes
 
 
-def digest(frames: Pixels, labels: dict[str, Any] | bytes) -> Digest:
-    """Labels may come as their canonical JSON, where that is at hand."""
-    text = labels if isinstance(labels, bytes) else canonical_json(labels)
+def digest(frames: Pixels, labels: dict[str, Any]) -> Digest:
+    """Return the digest of one sequence."""
+    text = canonical_json(labels)
     return Digest(hashlib.sha256(text).digest(), bytes.fromhex(content_hash(frames)))
 
 
+def batch_digests(frames: Pixels, labels_as_json: list[bytes]) -> list[Digest]:
+    """Return the `digest` of each sequence in a batch, doing once what they all have in common."""
+    of_shape, digests = hashlib.sha256(shape_prefix(frames.shape[1:])), []
+    for pixels, text in zip(sequence_bytes(frames), labels_as_json, strict=True):
+        of_frames = of_shape.copy()
+        of_frames.update(pixels)
+        digests.append(Digest(hashlib.sha256(text).digest(), of_frames.digest()))
+    return digests
+
+
+def sequence_bytes(frames: Pixels) -> list[memoryview]:
+    """Return a view of each sequence's bytes in a batch of frames, which spares copying them."""
+    whole, size = np.ravel(frames).data, math.prod(frames.shape[1:])
+    return [whole[first : first + size] for first in range(0, len(whole), size)]
+
+
 class Fingerprint:
-    """Takes a split's digests in index order, in constant memory."""
+    """This hashes a split's digests, which must be added in index order, in constant memory."""
 
     def __init__(self) -> None:
         self._all, self._labels = hashlib.sha256(), hashlib.sha256()
@@ -46,15 +63,20 @@ class Fingerprint:
 
 
 def fingerprint(sequences: Sequences) -> Fingerprint:
+    """Render or read a whole split, and return its fingerprint."""
     result = Fingerprint()
     for chunk in sequences.chunks():
         batch = sequences.batch(chunk)
-        result.add(map(digest, batch.frames.numpy(), batch.labels()))
+        result.add(batch_digests(batch.frames.numpy(), batch.labels_as_json()))
     return result
 
 
 def labels_fingerprint(sequences: Generator) -> str:
-    """With nothing rendered, and so with no broken model replaced."""
+    """Return the fingerprint of a split's labels, without rendering any frame.
+
+    Only rendering finds a broken ShapeNet model, so the labels are those from before any is
+    replaced.
+    """
     result, index = Fingerprint(), np.arange(len(sequences))
     rows = sequences.labelled(torch.empty(0), index, sequences.draw(index)).labels()
     result.add(digest(np.empty(0, np.uint8), labels) for labels in rows)

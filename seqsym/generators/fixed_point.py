@@ -1,8 +1,9 @@
-"""Whole-number arithmetic for renderers, which is the same on every CPU and GPU."""
+"""The renderers use this whole-number arithmetic, which gives the same result on every device."""
 
 import hashlib
 from collections.abc import Callable
 from functools import cache
+from pickle import UnpicklingError
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,21 @@ from torch import Tensor
 
 BITS = 16
 ONE = 1 << BITS
-"""A full turn, or one pixel, in grid steps."""
+"""A full turn, or one pixel, is divided into this many grid steps."""
 COLOUR_BITS = 14
 
 
 def rounded(value: Any, bits: int) -> Any:
-    """value / 2^bits to the nearest whole number, halves up."""
+    """Return value / 2^bits, rounded to the nearest whole number. A half is rounded up."""
     return (value + (1 << (bits - 1))) >> bits
 
 
 @cache
 def sine_table(device: torch.device) -> Tensor:
-    """No entry is near a rounding tie, so every maths library gives this same table."""
+    """Return the sine of every angle on the grid, multiplied by `ONE` and rounded.
+
+    No entry is near a rounding tie, so every maths library gives this same table.
+    """
     sines = np.sin(np.arange(ONE) * (2 * np.pi / ONE))
     return torch.from_numpy(np.rint(sines * ONE).astype(np.int64)).to(device)
 
@@ -33,27 +37,38 @@ def sin_cos(angle: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def colours(hue: Tensor) -> Tensor:
-    """The RGB of HSV(hue, 1, 1): int32, … × 3."""
-    peaks = torch.arange(0, 6 * ONE, 2 * ONE, device=hue.device)  # of R, G, B, in sixths of a turn
+    """Return the RGB of HSV(hue, 1, 1) as int32 … × 3, where full brightness is 2^COLOUR_BITS."""
+    # Red, green and blue peak at these hues, which are counted in sixths of a turn.
+    peaks = torch.arange(0, 6 * ONE, 2 * ONE, device=hue.device)
     distance = ((6 * hue[..., None] - peaks + 3 * ONE) % (6 * ONE) - 3 * ONE).abs()
     return rounded((2 * ONE - distance).clamp(0, ONE), BITS - COLOUR_BITS).int()
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A loop for the CPU, which Numba compiles on first use and keeps on disk."""
+    """Have Numba compile a function for the CPU on its first call, and keep the result on disk."""
 
     @cache
-    def loop() -> Callable[..., Any]:
-        import numba  # which takes most of a second
+    def loop(on_disk: bool) -> Callable[..., Any]:
+        import numba  # This import takes most of a second, so it waits until it is needed.
 
-        # Numba builds constants into the code, but watches only the function's own file. It keeps
-        # the code under the function's name, so their values go into that.
+        # Numba builds constants into the compiled code, but notices edits only in the function's
+        # own file. It caches the code under the function's name, so we add a hash of the constants
+        # to that name. A changed constant then leads to a new compilation.
         used = {name: function.__globals__.get(name) for name in function.__code__.co_names}
         constants = repr({name: v for name, v in used.items() if isinstance(v, int | tuple)})
         function.__qualname__ += f"_{hashlib.sha256(constants.encode()).hexdigest()[:12]}"
-        try:
-            return numba.njit(cache=True, nogil=True)(function)
-        except RuntimeError:  # there is no folder where the compiled code may be kept
-            return numba.njit(nogil=True)(function)
+        return numba.njit(cache=on_disk, nogil=True)(function)
 
-    return lambda *arguments: loop()(*arguments)
+    on_disk = True
+
+    def run(*arguments: Any) -> Any:
+        nonlocal on_disk
+        try:
+            return loop(on_disk)(*arguments)
+        except (RuntimeError, OSError, EOFError, UnpicklingError):
+            # Numba has no folder for the code, or the folder is full or damaged. The loop has not
+            # begun by then, so it is compiled again in memory alone.
+            on_disk = False
+            return loop(on_disk)(*arguments)
+
+    return run

@@ -1,4 +1,4 @@
-"""Pictures of sequences: film strips, or an animation."""
+"""A preview shows some sequences as film strips or as an animation."""
 
 from pathlib import Path
 from typing import IO
@@ -18,14 +18,14 @@ FRAME_MILLISECONDS = 250
 
 
 def as_levels(frames: Tensor) -> Tensor:
-    """Frames as uint8, if they are not yet."""
+    """Return frames as uint8 on the CPU. Floats are taken to run from 0 to 1."""
     if frames.is_floating_point():
         frames = frames.nan_to_num().clamp(0, 1).mul(255).round().byte()
     return frames.cpu()
 
 
 def contact_sheet(frames: Pixels) -> Pixels:
-    """Rows × columns × H × W × C frames as one RGB picture, with white between them."""
+    """Lay out rows × columns × H × W × C frames as one RGB picture, parted by white lines."""
     rgb = np.broadcast_to(frames, (*frames.shape[:-1], 3))
     spaced = np.pad(rgb, [(0, 0), (0, 0), (0, GAP), (0, GAP), (0, 0)], constant_values=255)
     rows, columns, height, width, _ = spaced.shape
@@ -33,7 +33,7 @@ def contact_sheet(frames: Pixels) -> Pixels:
 
 
 def save_preview(sequences: Sequences, path: Path, count: int = 8) -> None:
-    """The first `count` sequences, a row each in a .png, or moving side by side in a .gif."""
+    """Save the first `count` sequences, as the rows of a .png or side by side in a .gif."""
     kind = path.suffix.lower()
     if kind not in (".png", ".gif"):
         raise SeqsymError(f"A preview's name must end in .png or .gif, and {path} does not.")
@@ -46,7 +46,7 @@ def save_preview(sequences: Sequences, path: Path, count: int = 8) -> None:
 
 
 def animation(frames: Pixels, file: IO[bytes]) -> None:
-    """A GIF of rows × columns × T × H × W × C frames."""
+    """Write rows × columns × T × H × W × C frames to `file`, as a GIF of T pictures."""
     first, *rest = (Image.fromarray(contact_sheet(t)) for t in np.moveaxis(_enlarged(frames), 2, 0))
     first.save(file, "GIF", save_all=True, append_images=rest, duration=FRAME_MILLISECONDS, loop=0)
 

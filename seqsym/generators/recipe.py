@@ -1,8 +1,8 @@
-"""What every dataset's recipe says, whatever its family."""
+"""This module defines the splits, and the keys that the recipes of all families have."""
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -12,6 +12,7 @@ from pydantic import (
     Field,
     PositiveFloat,
     PositiveInt,
+    model_serializer,
     model_validator,
 )
 
@@ -21,12 +22,13 @@ from seqsym.sources.source import Part
 
 MAX_LENGTH = 1000
 MAX_COUNT = 1_000_000_000
-"""Keys in shards have nine digits."""
+"""A split can be no larger, because a sample's key in a shard has nine digits for its index."""
 MAX_RANGE = 1000.0
 UNSEEN_COUNT = 1024
 
 
 def is_off(value: Any) -> bool:
+    """Return whether a recipe's value switches a motion off, as `false`, "off" and 0 do."""
     return value is False or value == "off" or value == 0
 
 
@@ -53,7 +55,7 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
 
 
 Range = Annotated[tuple[float, float], BeforeValidator(_range), AfterValidator(_ordered)]
-"""As recipes write it: [low, high], r for ±r, or "off"."""
+"""A recipe writes a range as [low, high], as a single number r for ±r, or as "off"."""
 STILL = (0.0, 0.0)
 
 
@@ -63,16 +65,20 @@ Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]
 
 @dataclass(frozen=True)
 class Split:
-    """A split's place in the protocol."""
+    """A split says which objects its sequences show, how long they are, and how they relate."""
 
     name: str
     part: Part
     length_like: str | None = None
-    """The entry of the recipe's `lengths` that it takes; None for the training length."""
+    """This key of the recipe's `lengths` gives the split's length. None means the training length.
+    """
     paired: bool = False
+    """If this is true, sequences 2i and 2i + 1 share their motion and nothing else."""
     all_classes: bool = False
+    """If this is true, the split shows every class, whichever ones the recipe chooses."""
     unseen: Literal["object", "speed"] | None = None
-    """What it has that training never shows. Only some families have such a split."""
+    """This names what the split has and training never shows. Only some families have such splits.
+    """
 
 
 SPLITS = {
@@ -91,7 +97,7 @@ SPLITS = {
 
 
 class NoSuchSplit(SeqsymError):
-    """A dataset lacks one of the splits that not all have."""
+    """A split was asked for that this dataset does not have, such as `unseen-speed` on a grid."""
 
 
 def split_named(name: str) -> Split:
@@ -101,7 +107,10 @@ def split_named(name: str) -> Split:
 
 
 def class_list(noun: str, last: int) -> BeforeValidator:
-    """Reads 3, "1,3", "0-3", "all" or a list, as sorted classes from 0 to `last`."""
+    """Return a validator that reads 3, "1,3", "0-3", "all" or a list as a sorted tuple of classes.
+
+    The classes run from 0 to `last`, and its error message calls them `noun`.
+    """
 
     def parse(value: Any) -> tuple[int, ...]:
         text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
@@ -118,53 +127,91 @@ def class_list(noun: str, last: int) -> BeforeValidator:
 
 
 class Lengths(Settings):
+    """These are the numbers of frames in a sequence of `test` and in one of `long`."""
+
     test: Length
     long: Length
 
 
 class Counts(Settings, alias_generator=lambda name: name.replace("_", "-"), populate_by_name=True):
+    """These are the numbers of sequences in the splits."""
+
     train: Count = 20_000
-    """How much of the endless stream is written to shards."""
+    """The training stream is endless, and this many of its sequences are written to shards."""
     test: Count = 4096
     val: Count = 1024
     long: Count = 1024
     probe_train: Count = 20_000
     probe_test: Count = 5000
     blocks: Count = 3200
-    """The transitions that block diagonalisation is fitted to."""
+    """Block diagonalisation is fitted to the transitions of this many sequences."""
+    unseen_object: Count | None = None
+    unseen_speed: Count | None = None
+    """With None, an unseen split has `usual_unseen` sequences."""
+
+    @property
+    def usual_unseen(self) -> int:
+        return min(UNSEEN_COUNT, self.test)
+
+    @model_serializer(mode="wrap")
+    def _without_added_defaults(self, dump: Callable[[Any], Any]):  # type: ignore[no-untyped-def]  # noqa: ANN202
+        """Leave out an unseen split's usual count, so that older data keeps its identity."""
+        usual = (None, self.usual_unseen)
+        return {k: n for k, n in dump(self).items() if not (k.startswith("unseen") and n in usual)}
 
 
 class QuickTier(Settings):
+    """The quick tier's training budget is this many steps, of 32 sequences each."""
+
     steps: PositiveInt = 4000
 
 
 class PaperTier(Settings):
+    """These keys give the paper tier's training budget, and the size of the paper's networks."""
+
     steps: PositiveInt = 50_000
     width: PositiveFloat = 2.0
+    """The encoder's first convolution has 32 times this many channels."""
     blocks: PositiveInt = 3
+    """The encoder and the decoder each have this many residual blocks."""
 
 
 class Recipe(Settings):
-    """What decides a dataset's sequences. A family adds its own keys in a subclass."""
+    """A recipe holds the settings that decide a dataset's sequences.
+
+    Each family adds its own keys in a subclass.
+    """
 
     ADDED: ClassVar[tuple[str, ...]] = ("family_sha256",)
     FRAME: ClassVar[tuple[int, int, int]]
-    """Height, width and channels, for planning when the source is not at hand."""
+    """A frame has this height, width and number of channels.
+
+    They are stated here so that a run can be planned before its source is at hand.
+    """
     HAS_SAMPLE: ClassVar[bool] = False
-    """Whether the quick tier uses the embedded sample in place of the published sources."""
+    """If this is true, the quick tier uses the embedded sample in place of the published sources.
+    """
     TRAINS_ON_SHARDS: ClassVar[bool] = False
-    """Whether rendering is too slow to stream, so the standard `train` is finite and stored."""
+    """If this is true, rendering is too slow to keep up with training.
+
+    The standard `train` split is then finite, and is read from shards.
+    """
     HAS_STANDARD: ClassVar[bool] = True
-    """If not, all its data is the user's, so it has no board and `all` leaves it out."""
+    """If this is false, the family has no standard data, because all its data is the user's.
+
+    It then has no leaderboard, and `--dataset all` leaves it out.
+    """
     PERIODS: ClassVar[Mapping[str, float]] = {}
-    """For each factor that goes round a circle, the length of a turn in its labels."""
+    """This maps each factor that goes round a circle to the length of one turn, in its labels'
+    units.
+    """
     CAVEAT: ClassVar[str] = ""
-    """What a board must say about the dataset."""
+    """The dataset's leaderboard shows this warning to its readers."""
 
     name: str = Field(pattern=r"^\w[\w .+-]*$")
     family: str
     family_sha256: str = ""
-    """Of the code of a user's family."""
+    """This is the hash of the code of a user's family. It is empty for a built-in family."""
     version: PositiveInt = 1
     description: str = ""
     context: int = Field(default=2, ge=2)
@@ -175,45 +222,60 @@ class Recipe(Settings):
     paper: PaperTier = PaperTier()
 
     _plugin: Any = None
-    """A user's family, where they have named it."""
+    """This holds the code of a user's family, once the user has named it and so allowed it to run.
+    """
 
     @model_validator(mode="after")
     def _leaves_frames_to_predict(self) -> Self:
         if self.context + self.predicted > MAX_LENGTH:
-            raise ValueError(f"context and predicted add up to over {MAX_LENGTH} frames, the limit")
+            raise ValueError(
+                f"context and predicted add up to over {MAX_LENGTH} frames, which is the limit"
+            )
         if min(self.lengths.test, self.lengths.long) <= self.context:
             raise ValueError(f"lengths must be over the {self.context} context frames")
         return self
 
     def standard_sources(self, sample: bool) -> dict[str, str]:
-        """Their names, by their role in the frame. The labels depend on the first alone."""
+        """Return the name of each standard source by its role, such as "digits" or "backgrounds".
+
+        The labels depend only on the first of the sources.
+        """
         return {}
 
     @property
     def unlike_the_papers(self) -> str:
-        """What differs from the paper's data, if that keeps our rows from ranking with theirs."""
+        """Return what differs from the paper's data so much that our scores cannot rank with its
+        own.
+
+        The text is empty if nothing does.
+        """
         return ""
 
     @classmethod
     def from_authors(cls, name: str, arguments: Values) -> tuple[str, Values] | None:
-        """Our dataset, and changes to it, for one of this family in the authors' code."""
+        """Translate a dataset of the authors' code into the name of ours and the changes to its
+        recipe.
+
+        Return None if their dataset does not belong to this family.
+        """
         return None
 
     @property
     def suits_centring(self) -> bool:
-        """Whether one object moves across the frame, so that its centre of mass follows it."""
+        """Return whether one object moves across the frame, taking the centre of mass with it."""
         return False
 
     @property
     def has_background(self) -> bool:
-        """Whether the object moves over a picture that stays still."""
+        """Return whether the foreground moves over a picture that stays still."""
         return False
 
     def quick_notice(self) -> str:
-        """What a user of the quick tier should be told."""
+        """Return a warning for users of this dataset's quick tier, or "" if none is needed."""
         return ""
 
     def has(self, split: Split) -> bool:
+        """Return whether the dataset has this split."""
         return not split.unseen
 
     def length(self, split: Split) -> int:
@@ -222,16 +284,17 @@ class Recipe(Settings):
         return getattr(self.lengths, split.length_like)
 
     def count(self, split: Split) -> int:
-        if split.unseen:
-            return min(UNSEEN_COUNT, self.counts.test)
-        return getattr(self.counts, split.name.replace("-", "_"))
+        return getattr(self.counts, split.name.replace("-", "_")) or self.counts.usual_unseen
 
     def definition(self) -> dict[str, Any]:
-        """The settings that decide what sequence i of each split is."""
+        """Return only those settings that decide what sequence i of each split is."""
         return self.model_dump(
             mode="json", exclude={"name", "description", "counts", "quick", "paper"}
         )
 
 
 class UnnamedRecipe(Recipe, extra="allow"):
-    """A stored recipe of a user's family, whose code has not been named and so is not run."""
+    """This is the stored recipe of a user's family, read without the family's code.
+
+    Code runs only when the user names it, so the keys that the family adds are kept unchecked.
+    """

@@ -1,4 +1,4 @@
-"""What the families have in common whose object turns in 3D, by one rotation at every frame."""
+"""This module serves the families whose object turns in 3D, by the same rotation at every frame."""
 
 from abc import ABC
 from collections.abc import Mapping
@@ -18,12 +18,12 @@ from seqsym.settings import Settings
 from seqsym.sources.source import Integers
 
 AXES = "xyz"
-"""In lower case, which to scipy means about the world's axes: Rz·Ry·Rx."""
+"""Scipy reads lower-case letters as turns about the world's axes, so a step is Rz·Ry·Rx."""
 RADIUS = 2**24
 
 
 class Angles(Settings):
-    """In radians, about the world's axes."""
+    """These are the ranges of a step's angles about the world's axes, in radians."""
 
     x: Range = STILL
     y: Range = STILL
@@ -31,7 +31,11 @@ class Angles(Settings):
 
 
 class TurningGenerator(Generator, ABC):
-    """Its `start` is one unnormalised quaternion (w, x, y, z), and its `velocity` three angles."""
+    """This is the base of the generators whose object turns in 3D.
+
+    In its factors, `start` is one unnormalised quaternion (w, x, y, z), and `velocity` is three
+    angles.
+    """
 
     one_object = False
 
@@ -41,6 +45,7 @@ class TurningGenerator(Generator, ABC):
         return batch._replace(start={"quaternion": start})
 
     def step(self, velocity: Mapping[str, Integers]) -> Rotation:
+        """Return the rotation that takes each sequence from one frame to the next."""
         angles = [velocity[axis] * self.units[axis] for axis in AXES]
         return Rotation.from_euler(AXES, np.stack(angles, axis=1))
 
@@ -49,7 +54,11 @@ class TurningGenerator(Generator, ABC):
         return {axis: np.rint(turn / self.units[axis]).astype(np.int64) for axis, turn in angles}
 
     def related(self, count: int) -> Related:
-        """Rotations compose, and no angle of a product is larger than a drawn one."""
+        """Return up to `count` rows of sequences on which to test the group laws.
+
+        Rotations compose by multiplication, and not by adding their angles. A row is kept only if
+        no angle of its product g·h is larger than the largest drawn angle.
+        """
         first, second, third = (self.draw(np.arange(n, 600 * count, 6)) for n in (0, 2, 4))
         g, h = first.velocity, second.velocity
         product = self._angles(self.step(g) * self.step(h))
@@ -68,7 +77,11 @@ class TurningGenerator(Generator, ABC):
 
 
 def uniform_rotations(draws: Draws) -> Integers:
-    """Uniform points in a 4D ball, whose directions are uniform rotations. It needs no sine."""
+    """Draw uniformly random rotations, as unnormalised quaternions.
+
+    They are uniform points in a 4D ball, found by rejection sampling. That needs no sine or
+    logarithm, whose last bits could differ between machines.
+    """
     points = np.zeros((len(draws.indices), 4), np.int64)
     for attempt in count():
         squares = (points**2).sum(axis=1)
@@ -82,5 +95,9 @@ def uniform_rotations(draws: Draws) -> Integers:
 
 
 def unit(points: Integers) -> NDArray[np.float64]:
-    """The same on every machine: the sum is exact, and IEEE 754 fixes the root and the quotient."""
+    """Scale quaternions to length 1.
+
+    The result is the same on every machine, because the sum is exact, and IEEE 754 fixes how the
+    root and the quotient are rounded.
+    """
     return points / np.sqrt((points**2).sum(axis=1, keepdims=True))

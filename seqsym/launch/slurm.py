@@ -1,10 +1,9 @@
-"""Runs, or a dataset's shards, sent to Slurm as one job array through submitit."""
+"""Sends runs, or a dataset's shards, to Slurm as one job array through submitit."""
 
 import pickle
 import re
 import shutil
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -28,10 +27,10 @@ from seqsym.sources.download import without_downloads
 
 LOGS = ".slurm"
 POLL_SECONDS = (1.0, 30.0)
-"""The first and the longest wait between two looks at the queue."""
+"""These are the first and the longest wait between two looks at the queue."""
 REQUEUES = 100
 FILE_SECONDS = 60.0
-"""How long NFS may take to show a file that another machine has written."""
+"""NFS may take this long to show a file that another machine has written."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +40,10 @@ class Cluster:
     gpus: int
     cpus: int
     memory: int | None = None
-    """In GB."""
+    """A job gets this many GB."""
     account: str | None = None
     options: Sequence[str] = ()
-    """For sbatch, as NAME=VALUE or NAME."""
+    """Each option of sbatch is written as NAME=VALUE or as NAME."""
 
     def _sbatch_options(self) -> dict[str, str | bool]:
         found: dict[str, str | bool] = {}
@@ -53,12 +52,12 @@ class Cluster:
                 raise SeqsymError(
                     f"--slurm-option takes NAME=VALUE, as in qos=long, not '{option}'."
                 )
-            # Spelt as submitit spells its own, so that it takes their place.
+            # An option is spelt as submitit spells it, so that it takes the place of submitit's.
             found[match[1].replace("-", "_")] = match[2] or True
         return found
 
     def check(self) -> None:
-        """Before any source is fetched for nothing."""
+        """Check that jobs can be sent, before any source is fetched for nothing."""
         self._sbatch_options()
         try:
             import submitit  # noqa: F401
@@ -81,7 +80,7 @@ class Cluster:
         endings = [_ending(logs, job.job_id) for job in jobs]
         wait, ended = POLL_SECONDS[0], 0
         with progress("On Slurm", len(jobs)) as bar:
-            # Not submitit's own polling, which needs the accounting that some clusters lack.
+            # submitit's own polling is not used, since it needs accounting that some clusters lack.
             while ended < len(jobs) and _queued(array):
                 time.sleep(wait)
                 wait, now = min(1.2 * wait, POLL_SECONDS[1]), sum(map(Path.exists, endings))
@@ -129,7 +128,7 @@ class _Task:
     """What a compute node runs. It leaves a file at its end, empty if all went well."""
 
     work: bytes
-    """Unpickled only here, since that opens its run, which may fail."""
+    """The work is unpickled only inside the task, since that opens its run, which may fail."""
     files: dict[str, str]
     logs: Path
 
@@ -140,8 +139,6 @@ class _Task:
         try:
             while not self._attempt():
                 time.sleep(POLL_SECONDS[1])
-        except KeyboardInterrupt:  # pre-empted, and saved: Slurm will start it again
-            sys.exit(1)
         except Exception as error:
             write_file(ending, cause(error))
             raise
@@ -162,9 +159,9 @@ class _Task:
 
 
 def await_files(paths: Sequence[Path]) -> None:
-    """Over NFS, what a job wrote can appear well after it has left the queue."""
+    """Wait for these files. Over NFS, they can appear well after their job has left the queue."""
 
-    def shows(path: Path) -> bool:  # listing a folder renews what is known of it
+    def shows(path: Path) -> bool:  # Listing a folder makes NFS look at it afresh.
         return path.parent.is_dir() and path in path.parent.iterdir()
 
     deadline = time.monotonic() + FILE_SECONDS
@@ -178,7 +175,7 @@ def _ending(logs: Path, job_id: str) -> Path:
 
 def _queued(array: str) -> bool:
     listed = subprocess.run(["squeue", "-h", "-j", array], capture_output=True, text=True)
-    if listed.returncode:  # a controller that does not answer has not lost the jobs
+    if listed.returncode:  # A controller that does not answer has not lost the jobs.
         return "Invalid job id" not in listed.stderr
     return bool(listed.stdout.strip())
 
@@ -186,7 +183,7 @@ def _queued(array: str) -> bool:
 def _write_share(
     recipe: Recipe, job: Job, paths: Paths, folder: Path, workers: int | None, share: Share
 ) -> None:
-    """What a compute node does. It is sent the sources' paths, and not their content."""
+    """Write a compute node's share. It is sent the sources' paths, and not their content."""
     with without_downloads():
         data = load_data(recipe, Locations(paths.source, paths.backgrounds))
         if (data.sources, data.renderer()) != (job.sources, job.renderer):

@@ -1,4 +1,4 @@
-"""Many runs, on this machine's devices or on a cluster. None is stopped by another's failure."""
+"""Takes many runs through, here or on a cluster. No run is stopped by another's failure."""
 
 import time
 from collections import deque
@@ -8,6 +8,8 @@ from pathlib import Path
 
 import torch
 
+from seqsym import ranks
+from seqsym.bench.execute import execute, has_work
 from seqsym.bench.machine import choose_device
 from seqsym.bench.result import Result
 from seqsym.bench.run import FIGURES, Run
@@ -15,19 +17,20 @@ from seqsym.console import notice
 from seqsym.errors import cause
 from seqsym.files import Busy, exclusive, is_busy
 from seqsym.launch.slurm import LOGS, Cluster, await_files
+from seqsym.launch.team import with_followers
 from seqsym.report.films import draw_films
 from seqsym.workers import Pool, cores
 
 POLL_SECONDS = 1.0
 Causes = dict[Path, str]
-"""Why each run failed, by its folder."""
+"""The cause of each run's failure is kept under the run's folder."""
 
 
 def complete(run: Run, device: torch.device, force: bool = False) -> Result:
     """Take a run from wherever it has got to, through to its result and its pictures."""
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
-    result = run.execute(device, force)
+    result = execute(run, device, force)
     predicts = "prediction_error" in result.metrics.get("test", {})
     if predicts and not (run.folder / FIGURES / "predictions.png").exists():
         draw_films(run.trained(device), run.data, result)
@@ -38,8 +41,13 @@ def _complete_there(device: str, force: bool, run: Run, _advance: object = None)
     complete(run, choose_device(device), force)
 
 
+def _complete_as_job(kind: str, devices: int, run: Run) -> None:
+    with with_followers(kind, devices) as device:
+        complete(run, device)
+
+
 def outcome(runs: Sequence[Run], causes: Causes) -> tuple[list[Result], list[str]]:
-    """The results, and a line for each run that diverged or did not end."""
+    """Return the results, and a line for each run that diverged or did not end."""
     ended = [run for run in runs if run.finished and run.folder not in causes]
     results = [Result.read(run.folder) for run in ended]
     failures = [f"{r.title}: {causes.get(r.folder, 'Unfinished.')}" for r in runs if r not in ended]
@@ -80,17 +88,19 @@ class _Queue:
 
 def sweep(runs: Sequence[Run], devices: Sequence[torch.device], force: bool = False) -> Causes:
     queue = _Queue(runs, force)
-    devices = devices[: max(1, sum(force or not run.finished for run in runs))]
-    if len(devices) == 1:
+    devices = devices[: max(1, sum(force or has_work(run) for run in runs))]
+    # A run that fails on a GPU can leave it unreliable, so there the next one gets a new process.
+    is_safe = devices[0].type != "cuda" or len(runs) == 1
+    if len(devices) == 1 and (is_safe or ranks.count() > 1):
         queue.serve(lambda run, force: complete(run, devices[0], force))
         return queue.causes
 
     threads = max(1, cores() // len(devices))
 
     def in_worker(device: torch.device, label: str, run: Run, force: bool) -> None:
-        """A process for each run, so that none can harm another."""
-        if run.finished and not force:
-            run.execute(device)  # which only says so
+        """Give each run a process of its own, so that none can harm another."""
+        if not (force or has_work(run)):
+            execute(run, device)  # This only says that the run is done.
             return
         worker = queue.pool.start(partial(_complete_there, str(device), force), threads, label)
         try:
@@ -110,12 +120,13 @@ def sweep(runs: Sequence[Run], devices: Sequence[torch.device], force: bool = Fa
 
 def sweep_on(cluster: Cluster, runs: Sequence[Run], out: Path, force: bool = False) -> Causes:
     for run in runs:
-        if force and run.folder.exists():  # now, since a requeued job must not start afresh
+        # A run is cleared here and not by its job, since a requeued job must not start afresh.
+        if force and run.folder.exists():
             with exclusive(run.folder):
                 run.clear()
-    left = [run for run in runs if not run.finished]
+    left = list(filter(has_work, runs))
     device = "cuda" if cluster.gpus else "cpu"
-    work = [partial(_complete_there, device, False, run) for run in left]
+    work = [partial(_complete_as_job, device, cluster.gpus, run) for run in left]
     endings = cluster.run(work, out / LOGS) if work else []
     await_files(
         [run.folder / Result.FILE for run, why in zip(left, endings, strict=True) if not why]

@@ -1,1 +1,1 @@
-"""Entries, the checks on them, and the boards that they make."""
+"""This package holds the leaderboard: its entries, their rules, its boards and its site."""

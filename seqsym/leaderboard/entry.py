@@ -1,22 +1,24 @@
-"""An entry, results/NAME.json: one method's results. And verified/NAME.json: which were checked."""
+"""The leaderboard keeps two files for a method.
+
+Its entry, results/NAME.json, holds its runs. verified/NAME.json says which a maintainer checked.
+"""
 
 import json
 import re
-from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter
 
-from seqsym.bench.result import Result
+from seqsym.bench.result import DataSummary, Result
 from seqsym.errors import SeqsymError
-from seqsym.files import LEADERBOARD, json_hash
-from seqsym.report.tables import grouped
+from seqsym.files import json_hash
+from seqsym.report.rows import grouped
 from seqsym.settings import Record
+from seqsym.sources.source import SourceInfo
 
 RESULTS = "results"
 VERIFIED = "verified"
-BASELINES = "baselines.json"
 SCHEMA = "entry.schema.json"
 MAX_ENTRY_BYTES = 4 << 20
 PLAIN_NAME = r"^[A-Za-z0-9][A-Za-z0-9._+-]{0,63}$"
@@ -24,7 +26,7 @@ WEB_ADDRESS = r"^https?://[^\s/<>\"]+[^\s<>\"]*$"
 
 
 def _matching(pattern: str, wanted: str) -> AfterValidator:
-    """A check of a pattern, whose error says in words what is wanted."""
+    """Return a check of a pattern, whose error says in words what is wanted."""
 
     def check(text: str) -> str:
         if not (re.fullmatch(pattern, text) and text.isprintable()):
@@ -45,20 +47,60 @@ Address = Annotated[
     _matching(WEB_ADDRESS, "an http or https address"),
 ]
 Text = Annotated[str, Field(max_length=2000)]
+Sentence = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, max_length=500),
+    _matching(".+", "a sentence, on one line"),
+]
+Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+Commit = Annotated[str, Field(pattern="^[0-9a-f]{40,64}(-dirty)?$")]
+
+
+def _with_sound_hash(source: SourceInfo) -> SourceInfo:
+    TypeAdapter(Sha256).validate_python(source.sha256)
+    return source
+
+
+class SubmittedData(DataSummary):
+    identity: Sha256
+    sources: dict[str, Annotated[SourceInfo, AfterValidator(_with_sound_hash)]]
+    fingerprints: dict[str, dict[str, Sha256]]
 
 
 class SubmittedRun(Result):
-    """A run's result.json, less its maps."""
+    """This is a run's result.json without its maps."""
 
     model_config = ConfigDict(extra="forbid")
+    ADDED = ("near_copy",)
+
+    weights_sha256: Sha256 | None = None
+    source_sha256: Sha256 | None = None
+    built_in_sha256: Sha256 | None = None
+    commit: Commit | None
+    data: SubmittedData
+    near_copy: Sentence | None = None
+    """If the run's source is a near copy of the standard one, this says how the two differ."""
+
+    @property
+    def place(self) -> tuple[str, str, str]:
+        """Return the run's dataset and tier, and which near copy it is on, if any.
+
+        An entry has at most one row in each such place.
+        """
+        return self.dataset, self.tier, self.data.identity if self.near_copy else ""
+
+    @property
+    def row_name(self) -> str:
+        """Return the name of the run's row, for its strip and its section of the entry's page."""
+        return "-".join(filter(None, (self.dataset, self.tier, self.place[2][:8])))
 
     def content_hash(self) -> str:
-        """Fields that a later release adds, with their defaults, do not change it."""
+        """Return a hash of the run, which stays the same if a later release adds fields."""
         return json_hash(self.model_dump(mode="json", exclude_defaults=True))
 
 
 class Entry(Record):
-    """One method's results on the seqsym leaderboard."""
+    """An entry holds one method's results on the seqsym leaderboard."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -77,9 +119,9 @@ class Entry(Record):
         return cls.read_file(path)
 
     def rows(self) -> list[list[SubmittedRun]]:
-        """Its runs, by the board that they are on."""
-        ordered = sorted(self.runs, key=lambda run: (run.dataset, run.tier, run.seed))
-        return grouped(ordered, lambda run: (run.dataset, run.tier))
+        """Return the entry's runs, grouped into the rows that they make on the boards."""
+        ordered = sorted(self.runs, key=lambda run: (run.place, run.seed))
+        return grouped(ordered, lambda run: run.place)
 
     def text(self) -> str:
         runs = [run.model_dump(mode="json", exclude={"maps"}) for row in self.rows() for run in row]
@@ -88,15 +130,9 @@ class Entry(Record):
 
 
 def on_few_lines(values: Any) -> str:
-    """JSON with each list of numbers on one line, so that a pull request can be read."""
+    """Return JSON with each list of numbers on one line, so that a pull request can be read."""
     spread = json.dumps(values, indent=1, ensure_ascii=False)
     return re.sub(r"\[\n[-+.,e\d\s]+]", lambda m: json.dumps(json.loads(m[0])), spread) + "\n"
-
-
-@cache
-def published_baselines() -> dict[str, Any]:
-    """By "DATASET TIER": the `identity` of a board's data, and the scores of its `baselines`."""
-    return json.loads((LEADERBOARD / BASELINES).read_bytes())
 
 
 def entry_paths(folder: Path) -> list[Path]:
@@ -112,15 +148,19 @@ def schema_text() -> str:
 
 
 class Check(BaseModel):
+    """A check records that a run's weights were scored again, and that the scores agreed."""
+
     title: str
     hardware: str
     versions: dict[str, str]
     commit: str | None
+    fresh_seed: int | None = None
+    """Fresh sequences of this seed agreed too. None means that only the public splits were used."""
 
 
 class Verified(Record):
     runs: dict[str, Check] = {}  # noqa: RUF012
-    """By the hash of the run in the entry, so that any edit of it loses the mark."""
+    """Each check is keyed by the hash of its run in the entry, so an edited run loses its mark."""
 
 
 def verified_path(folder: Path, name: str) -> Path:

@@ -1,14 +1,13 @@
-"""What is wrong with a leaderboard or an entry. Nothing here takes a run's word for anything."""
+"""The rules find what is wrong with a leaderboard or an entry, and take no run at its word."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from seqsym.baselines.registry import BUILT_IN
-from seqsym.baselines.untrained import UNTRAINED
+from seqsym.baselines.method import declarations
+from seqsym.baselines.registry import OURS
+from seqsym.baselines.untrained import BLURRED_LAST, UNTRAINED
 from seqsym.bench.config import PROTOCOL_VERSION, DataConfig
 from seqsym.bench.standard import PAPER_SEEDS, budget_departures, fingerprint_departures
 from seqsym.errors import SeqsymError
@@ -20,20 +19,30 @@ from seqsym.leaderboard.entry import (
     Entry,
     SubmittedRun,
     entry_paths,
-    published_baselines,
     read_verified,
 )
-from seqsym.scores.errors import PREDICTION
+from seqsym.leaderboard.layout import ROUNDING, layout_problem
+from seqsym.leaderboard.strips import pictured, strip_path, strip_problems
+from seqsym.report.published import known_baselines, published_baselines
+from seqsym.report.rows import blur_error
+from seqsym.report.tables import other_sources
+from seqsym.scores.errors import EQUIVARIANCE, PREDICTION, UNRELATED
 from seqsym.scores.score import dig
 from seqsym.scores.suite import disagreements, panels
+from seqsym.sources.source import SAMPLE
 
 
 def check(folder: Path, base: Path | None = None) -> list[Entry]:
-    """The entries, if all is well. `base` is the leaderboard that a pull request would change."""
-    if not folder.is_dir() or (folder.name == RESULTS and any(folder.glob("*.json"))):
-        raise SeqsymError(
-            f"{folder} is not a leaderboard. Give --leaderboard the folder that has {RESULTS}/."
-        )
+    """Return a leaderboard's entries, or raise one error that lists all its problems.
+
+    For a pull request, `base` is the leaderboard as it was before.
+    """
+    for given in filter(None, (folder, base)):
+        if not ((given / RESULTS).is_dir() or (given.is_dir() and not any(given.iterdir()))):
+            raise SeqsymError(
+                f"{given} is not a leaderboard. Give the folder that has {RESULTS}/ in it. "
+                "To start a new leaderboard, make an empty folder and give that."
+            )
     entries, problems = dict[str, Entry](), []
     for path in entry_paths(folder):
         try:
@@ -48,6 +57,10 @@ def check(folder: Path, base: Path | None = None) -> list[Entry]:
         if entries.setdefault(entry.name.lower(), entry) is not entry:
             problems.append(f"{path}: the name {entry.name} is taken.")
     problems += _other_baselines(entries.values())
+    if not problems:  # A strip is judged by its row, so the rows must be sound first.
+        problems += strip_problems(folder, entries.values())
+    if base and not problems:
+        problems += _verified_strips(entries.values(), folder, base)
     if base:
         problems += [*_not_for_submitters(folder, base), *_taken_over(entries, base)]
     if problems:
@@ -58,24 +71,36 @@ def check(folder: Path, base: Path | None = None) -> list[Entry]:
 
 
 def _other_baselines(entries: Iterable[Entry]) -> Iterator[str]:
-    """They depend on the data alone. Where we have not had that, the first entry's stand."""
+    """Find the runs whose baselines differ from the known ones, although their data is the same.
+
+    Where we have not had a board's data, the first entry's scores of each baseline stand.
+    """
     known = {
-        board["identity"]: ("ours", board["baselines"]) for board in published_baselines().values()
+        (board["identity"], name): ("ours", metrics)
+        for board in published_baselines().values()
+        for name, metrics in board["baselines"].items()
     }
     for entry, run in [(one, run) for one in entries for run in one.runs]:
-        identity = _standard_identity(run) or run.data.identity
-        whose, baselines = known.setdefault(identity, (f"{entry.name}'s", run.baselines))
-        with suppress(TypeError):  # which `objections` has named
-            for name, metrics in baselines.items():
-                if name == "mean-frame" and run.data.identity != identity:
-                    continue  # it is the mean of that run's own shards
-                if gap := next(disagreements(metrics, run.baselines.get(name, {})), None):
-                    yield f"{entry.name}, {run.title}: its baseline {name} is not {whose}: {gap}."
-                    break
+        identity = _identity(run)
+        for name, metrics in {} if layout_problem(run) else run.baselines.items():
+            if name in ("mean-frame", BLURRED_LAST) and run.data.identity != identity:
+                continue  # These two baselines use the mean frame of the run's own shards.
+            whose, right = known.setdefault((identity, name), (f"{entry.name}'s", metrics))
+            if gap := next(disagreements(right, metrics), None):
+                yield f"{entry.name}, {run.title}: its baseline {name} is not {whose}: {gap}."
+                break
+
+
+def _identity(run: SubmittedRun) -> str:
+    """Return the identity of the data that a run stands for, even if it read that from shards."""
+    return _standard_identity(run) or run.data.identity
 
 
 def _standard_identity(run: SubmittedRun) -> str | None:
-    """Of its dataset, when that is rendered from its sources. None if it is only ever in shards."""
+    """Return the identity of the standard recipe when it is rendered from the run's sources.
+
+    A dataset that is only ever read from shards has none.
+    """
     if (recipe := built_in().get(run.dataset)) is None or recipe.TRAINS_ON_SHARDS:
         return None
     values = recipe.model_dump(mode="json", by_alias=True)
@@ -89,6 +114,16 @@ def _not_for_submitters(folder: Path, base: Path) -> Iterator[str]:
             yield f"{path}: only a maintainer may mark a row verified. Leave this file out."
 
 
+def _verified_strips(entries: Iterable[Entry], folder: Path, base: Path) -> Iterator[str]:
+    """Find the strips that have changed, although `verify` drew them and their runs stand."""
+    for entry in entries:
+        checked = read_verified(base, entry.name).runs
+        for run in (run for run in pictured(entry) if run.content_hash() in checked):
+            new, old = (strip_path(place, entry.name, run) for place in (folder, base))
+            if new.exists() and not (old.exists() and old.read_bytes() == new.read_bytes()):
+                yield f"{new}: only a maintainer may change the strip of a verified run."
+
+
 def _taken_over(entries: Mapping[str, Entry], base: Path) -> Iterator[str]:
     for old in map(Entry.load, entry_paths(base)):
         if (new := entries.get(old.name.lower())) is None:
@@ -98,16 +133,17 @@ def _taken_over(entries: Mapping[str, Entry], base: Path) -> Iterator[str]:
 
 
 def objections(entry: Entry) -> Iterator[str]:
+    """Yield each rule that an entry breaks."""
     methods = sorted({run.method for run in entry.runs})
     if len(methods) > 1:
         yield f"an entry is one method, and these runs are of {', '.join(methods)}"
     reserved = entry.name.lower()
     owner = reserved.removesuffix("-compact")
-    if reserved in UNTRAINED or (owner in BUILT_IN and methods != [owner]):
+    if reserved in UNTRAINED or (owner in OURS and methods != [owner]):
         yield f"the name {entry.name} is taken by a built-in method"
-    # Runs from before there were presets record none, and stay as they were named.
+    # Runs of the first release record no preset, and their entries keep the names that they had.
     others = {run.preset for run in entry.runs if run.tier == "paper"} - {None, "paper"}
-    if reserved in BUILT_IN and others:
+    if reserved in OURS and others:
         yield (
             f"on a paper-tier board the name {entry.name} is kept for the paper's preset, "
             f"so name this entry {reserved}-{min(map(str, others))}"
@@ -129,9 +165,19 @@ def _about_row(runs: Sequence[SubmittedRun]) -> Iterator[str]:
         yield f"the paper tier takes exactly seeds 1, 2 and 3, not {listed}"
     elif 1 not in seeds:
         yield f"the quick tier needs seed 1, and has only {listed}"
-    for field in ("parameters", "training_sequences", "declares", "origin", "source_sha256"):
+    for field in (
+        "parameters",
+        "training_sequences",
+        "declares",
+        "origin",
+        "source_sha256",
+        "near_copy",
+    ):
         if any(getattr(run, field) != getattr(first, field) for run in runs):
             yield f"its seeds differ in their {field}"
+    # Results of the first release lack this hash, and may stand with seeds that have it.
+    if len({run.built_in_sha256 for run in runs} - {None}) > 1:
+        yield "its seeds were trained by different built-in code; train them all with one version"
     if not (finished := [run for run in runs if run.status == "finished"]):
         yield "every seed diverged"
     for one, other in combinations(finished, 2):
@@ -150,6 +196,7 @@ def _errors_or_all(run: SubmittedRun) -> object:
 
 
 def _scores_in(metrics: Any, path: str = "") -> set[str]:
+    """Return the dotted name of each score in nested metrics."""
     if not isinstance(metrics, dict):
         return {path}
     return {
@@ -162,8 +209,15 @@ def _scores_in(metrics: Any, path: str = "") -> set[str]:
 def _about_run(run: SubmittedRun) -> Iterator[str]:
     if run.format_version != 1 or run.protocol_version != PROTOCOL_VERSION:
         yield f"format version {run.format_version} of protocol {run.protocol_version} is unknown"
-    elif not run.standard or run.reasons or not run.data.standard:
-        yield f"not standard ({'; '.join(run.reasons) or 'so it says'})"
+    elif run.near_copy and (run.standard or run.data.standard or not other_sources(run)):
+        yield (
+            "a run on a near copy is standard in all but its source, and this one is not "
+            f"({'; '.join(run.reasons) or 'it says that it is standard'})"
+        )
+    elif not run.near_copy and (not run.standard or run.reasons or not run.data.standard):
+        hint = ". If that is a resized or compressed copy, say so with --near-copy SENTENCE"
+        why = "; ".join(run.reasons) or "so it says"
+        yield f"not standard ({why}){hint if other_sources(run) else ''}"
     elif run.dev or run.changes:
         yield "it was scored with --dev, or on other data than its own"
     elif run.dataset not in built_in() or not built_in()[run.dataset].HAS_STANDARD:
@@ -172,7 +226,7 @@ def _about_run(run: SubmittedRun) -> Iterator[str]:
         recipe = built_in()[run.dataset]
         yield from budget_departures(recipe, run.tier, run.method, run.training_sequences)
         yield from _about_cost(run)
-        yield from _about_hashes(run)
+        yield from _about_code(run)
         yield from _about_data(run, recipe)
         yield from _about_scores(run, recipe)
         if run.origin != "external" and run.status == "finished" and not run.weights_sha256:
@@ -181,7 +235,8 @@ def _about_run(run: SubmittedRun) -> Iterator[str]:
 
 def _about_cost(run: SubmittedRun) -> Iterator[str]:
     steps, batch = run.settings.get("steps"), run.settings.get("batch_size")
-    if run.origin == "external" and steps is None:
+    had_nothing_to_train = run.steps == run.training_sequences == 0
+    if steps is None and (run.origin == "external" or had_nothing_to_train):
         return
     if not (type(steps) is type(batch) is int):
         yield "its settings lack `steps` or `batch_size`"
@@ -194,40 +249,30 @@ def _about_cost(run: SubmittedRun) -> Iterator[str]:
         yield "its parameter count is missing"
 
 
-def _about_hashes(run: SubmittedRun) -> Iterator[str]:
-    hashes = {
-        "weights_sha256": run.weights_sha256,
-        "source_sha256": run.source_sha256,
-        "built_in_sha256": run.built_in_sha256,
-        "data.identity": run.data.identity,
-        **{f"the hash of {source.name}": source.sha256 for source in run.data.sources.values()},
-        **{
-            f"the fingerprint of {split}'s {kind}": value
-            for kind, some in run.data.fingerprints.items()
-            for split, value in some.items()
-        },
-    }
-    for name, value in hashes.items():
-        if value is not None and not re.fullmatch("[0-9a-f]{64}", value):
-            yield f"{name} is not a SHA-256 hash"
-    if run.commit is not None and not re.fullmatch("[0-9a-f]{40,64}(-dirty)?", run.commit):
-        yield "its commit is not a hash"
-    if (
-        run.settings.get("source") != (run.source_sha256 and run.source_sha256[:12])
-        and run.source_sha256
-    ):
+def _about_code(run: SubmittedRun) -> Iterator[str]:
+    if run.source_sha256 and run.settings.get("source") != run.source_sha256[:12]:
         yield "its settings have another hash of its code than source_sha256"
-    if run.origin == "bench" and (run.method in BUILT_IN) == bool(run.source_sha256):
+    if run.origin == "bench" and (run.method in OURS) == bool(run.source_sha256):
         yield "a user's method has a hash of its code, and a built-in one has none"
+    if missing := set(declarations(OURS.get(run.method))) - set(run.declares):
+        yield f"{run.method} must declare {', '.join(sorted(missing))}"
 
 
 def _about_data(run: SubmittedRun, recipe: Recipe) -> Iterator[str]:
     wanted = recipe.standard_sources(sample=run.tier == "quick" and recipe.HAS_SAMPLE)
     sources, known = run.data.sources, standard_sources()
-    if {role: source.name for role, source in sources.items()} != wanted:
+    # The embedded sample is the same everywhere, so nobody needs a near copy of it.
+    copied = {
+        role
+        for role, source in sources.items()
+        if run.near_copy and not source.published and not wanted.get(role, "").startswith(SAMPLE)
+    }
+    if sources.keys() != wanted.keys() or any(
+        sources[role].name != wanted[role] for role in wanted.keys() - copied
+    ):
         yield f"its sources must be {' and '.join(wanted.values()) or 'none'}"
         return
-    for source in sources.values():
+    for source in (sources[role] for role in wanted if role not in copied):
         if not source.published or known[source.name].sha256 not in (None, source.sha256):
             yield f"{source.name} does not have the published hash"
     yield from fingerprint_departures(run.dataset, sources, run.data.fingerprints)
@@ -239,49 +284,33 @@ def _about_data(run: SubmittedRun, recipe: Recipe) -> Iterator[str]:
 def _about_scores(run: SubmittedRun, recipe: Recipe) -> Iterator[str]:
     if bool(run.metrics) != (run.status == "finished"):
         yield "a finished run has scores, and a diverged one has none"
-    if run.baselines.keys() != set(UNTRAINED):
+    # Results of older releases lack blurred-last.
+    if {*run.baselines, BLURRED_LAST} != set(UNTRAINED):
         yield f"its baselines must be {', '.join(UNTRAINED)}"
+    if problem := layout_problem(run):
+        yield problem
+        return
+    # None of our scores can be negative, but for rounding. A user's own can be anything.
+    for column in (column for panel in panels([run.metrics]) for column in panel.columns):
+        number = column.read(run.metrics)
+        if number is not None and not -ROUNDING <= number <= column.most + ROUNDING:
+            yield f"{column.key} cannot be {number}"
     for name, metrics in {"": run.metrics, **run.baselines}.items():
-        if unsound := next(_not_numbers(metrics, name), None):
-            yield f"{unsound} is not a finite number"
-            continue
-        try:
-            numbers = {c: c.read(metrics) for panel in panels([metrics]) for c in panel.columns}
-            wrong = not all(isinstance(number, int | float | None) for number in numbers.values())
-        except (TypeError, AttributeError, ValueError):
-            wrong = True
-        if wrong:
-            yield "its scores are not laid out as result.json has them"
-            continue
-        if name and any(
-            n is not None and "prediction_error" not in c.path for c, n in numbers.items()
-        ):
-            yield f"its baseline {name} can have only prediction errors"
-        # None of our scores can be negative, but for rounding. A user's own can be anything.
-        for column, number in numbers.items():
-            if number is not None and not -1e-6 <= number <= column.most + 1e-6:
-                yield f"{column.key} cannot be {number}"
+        predicts = name or PREDICTION.read(metrics) is not None
         for split, length in (*recipe.lengths, ("val", recipe.lengths.test)):
-            for score in ("prediction_error", "equivariance_error", "unrelated_error"):
+            for score in (PREDICTION.key, EQUIVARIANCE.key, UNRELATED.key):
                 errors, horizons = dig(metrics, (split, score)), length - recipe.context
-                needed = (
-                    score == "prediction_error"
-                    and split != "val"
-                    and (name or PREDICTION.read(metrics) is not None)
-                )
-                if (needed or errors is not None) and not (
-                    isinstance(errors, list) and len(errors) == horizons
-                ):
+                needed = predicts and score == PREDICTION.key and split != "val"
+                if (needed or errors is not None) and len(errors or ()) != horizons:
                     yield f"{name}.{split}.{score} must have {horizons} horizons".lstrip(".")
-                elif errors and min(errors) < 0:
-                    yield f"{split}.{score} cannot be {min(errors)}"
 
-
-def _not_numbers(value: Any, path: str) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            # The one place with words is the list of the factors that a block follows.
-            if not (isinstance(item, str) and isinstance(value, list) and "blocks.found" in path):
-                yield from _not_numbers(item, f"{path}.{key}".lstrip("."))
-    elif type(value) not in (int, float) or not abs(value) < 1e150:
-        yield path
+    blur = blur_error(known_baselines(_identity(run))) or blur_error(run.baselines)
+    unrelated = UNRELATED.read(run.metrics)
+    if blur is not None and unrelated is not None and unrelated < blur / 3:
+        yield (
+            f"its unrelated error of {unrelated:.2f} is under a third of {BLURRED_LAST}'s "
+            f"{blur:.2f}. With a stranger's transition, only a model that already knows the test "
+            "frames can predict so well"
+        )
+    elif unrelated is None and EQUIVARIANCE.read(run.metrics) is not None:
+        yield "it has an equivariance error, so it must have the unrelated control too"

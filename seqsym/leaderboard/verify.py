@@ -1,29 +1,35 @@
-"""An entry's weights: loading those that ship with the leaderboard, and scoring any again.
+"""This module scores an entry's weights again, and loads those that ship with the leaderboard.
 
-That checks a row's scoring, and not its training.
+Scoring again checks a row's scores, and not how its model was trained.
 """
 
+import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import nn
 
-from seqsym.baselines.method import OnArrays, Task, count_parameters
+from seqsym.baselines.method import Task, count_parameters
 from seqsym.baselines.networks import NETWORKS
-from seqsym.baselines.registry import BUILT_IN, MethodSpec, find_method
+from seqsym.baselines.registry import OURS, MethodSpec, find_method
 from seqsym.bench import machine
 from seqsym.bench.checkpoint import load_model
 from seqsym.bench.data import RunData, task_of
-from seqsym.bench.plan import Request
+from seqsym.bench.find_data import find_data
+from seqsym.bench.readout import load_readout
 from seqsym.bench.result import Result
-from seqsym.bench.run import Named
+from seqsym.bench.run import Named, moved
+from seqsym.bench.scoring import for_scoring, score
 from seqsym.console import notice
 from seqsym.errors import SeqsymError, unknown
 from seqsym.files import LEADERBOARD, file_hash, write_file
 from seqsym.generators.catalog import built_in
 from seqsym.generators.data import Locations
+from seqsym.generators.recipe import SPLITS
+from seqsym.generators.sequences import Sequences
 from seqsym.leaderboard.entry import (
     RESULTS,
     Check,
@@ -32,13 +38,19 @@ from seqsym.leaderboard.entry import (
     read_verified,
     verified_path,
 )
+from seqsym.leaderboard.strips import pictured, strip_path
 from seqsym.plugins import explained, load_class
-from seqsym.scores.model import ScoredModel, most_frames
-from seqsym.scores.suite import disagreements, score_model
-from seqsym.sources.source import Unavailable
+from seqsym.report.films import strip
+from seqsym.scores.fresh import fresh_disagreements
+from seqsym.scores.model import ScoredModel
+from seqsym.scores.suite import disagreements
 
 WEIGHTS = "weights"
 SIZE = ("paper.width", "paper.blocks")
+READOUT_SLACK = 0.1
+"""Scores by two readouts of one model agree within this share of their size."""
+FEWEST_FRESH = 128
+"""A fresh split has at least this many sequences, so that the spread of their errors is known."""
 
 
 def verify(
@@ -50,7 +62,10 @@ def verify(
     shards: Path | None,
     device: torch.device,
 ) -> Iterator[tuple[bool, str]]:
-    """A finding for each run whose weights are in or below `weights`. Agreement is recorded."""
+    """Score each run whose weights are in or below `weights`, and record those that agree.
+
+    For each such run, this yields whether it agrees, and a line that says what was found.
+    """
     places = weights or [folder / WEIGHTS / entry.name]
     files = {file_hash(f): f for path in places for f in (path, *path.rglob("*")) if f.is_file()}
     runs = [run for run in entry.runs if run.weights_sha256 in files]
@@ -63,22 +78,26 @@ def verify(
 
     verified = read_verified(folder, entry.name)
     for run in runs:
-        size = {key: [run.settings[key]] for key in SIZE if key in run.settings}
-        (data,) = Request([], run.tier, [run.dataset], (), size, locations, shards).each_dataset()
-        if data.missing:
-            raise Unavailable(data.missing)
+        size = {key: run.settings[key] for key in SIZE if key in run.settings}
+        data = find_data(run.dataset, run.tier, size, locations, shards)
+        data.require_sources()
         if data.config.sources != run.data.sources:
             raise SeqsymError(f"The sources here are not those of {run.title}. Give --source.")
         scored = _scored(run, files[str(run.weights_sha256)], named, data, device)
         notice(f"{run.title}: the weights have their hash. Scoring.")
-        gaps = list(disagreements(run.metrics, score_model(scored, data.split).metrics))
-        for name, ours in data.baselines.items():
-            gaps += (f"{name}'s {gap}" for gap in disagreements(run.baselines[name], ours))
-        if isinstance(scored.model, nn.Module):
-            counted = count_parameters(scored.model)
-            # The first release counted frozen copies too.
-            if run.parameters not in (counted, sum(p.numel() for p in scored.model.parameters())):
-                gaps.append(f"it has {counted:,} parameters")
+        if readout := files.get(run.readout_sha256 or ""):
+            scored.readout = load_readout(readout, data.task, scored.device)
+        # A readout that is trained again draws other frames, so its errors get some slack.
+        is_retrained, found = scored.needs_readout, score(scored, data, seed=run.seed).metrics
+        gaps = list(disagreements(run.metrics, found, slack=READOUT_SLACK * is_retrained))
+        gaps += _other_claims(run, scored, data)
+        fresh_seed = _fresh_seed(data)
+        if fresh_seed is not None and not gaps:
+            notice(f"{run.title}: scoring fresh sequences, of seed {fresh_seed}.")
+            fresh = partial(_fresh_split, data, fresh_seed)
+            gaps += fresh_disagreements(
+                found if is_retrained else run.metrics, scored, data.split, fresh
+            )
         verified.runs.pop(run.content_hash(), None)
         if not gaps:
             verified.runs[run.content_hash()] = Check(
@@ -86,10 +105,40 @@ def verify(
                 hardware=machine.hardware(scored.device),
                 versions=machine.versions(),
                 commit=machine.commit(),
+                fresh_seed=fresh_seed,
             )
+            if run in pictured(entry):
+                drawn = strip(scored, data.required("test"))
+                write_file(strip_path(folder, entry.name, run), drawn)
         if verified.runs or verified_path(folder, entry.name).exists():
             write_file(verified_path(folder, entry.name), verified.model_dump_json(indent=1) + "\n")
-        yield not gaps, f"{run.title}: {'; '.join(gaps[:3]) or 'the scores agree'}"
+        agreed = "on fresh sequences too" if fresh_seed else "but this data has no fresh sequences"
+        yield not gaps, f"{run.title}: {'; '.join(gaps[:3]) or f'the scores agree, {agreed}'}"
+
+
+def _other_claims(run: SubmittedRun, scored: ScoredModel, data: RunData) -> Iterator[str]:
+    """Describe what is wrong with a run's baselines, its kind and its count of parameters."""
+    if scored.can("act") and "actions" not in run.declares:
+        yield "it is given the motion, and does not declare `actions`"
+    for name, claimed in run.baselines.items():
+        yield from (f"{name}'s {gap}" for gap in disagreements(claimed, data.baselines[name]))
+    if isinstance(scored.model, nn.Module):
+        counted = count_parameters(scored.model)
+        # The first release counted frozen copies too.
+        if run.parameters not in (counted, sum(p.numel() for p in scored.model.parameters())):
+            yield f"it has {counted:,} parameters"
+
+
+def _fresh_seed(data: RunData) -> int | None:
+    """Draw a seed that no submitter could have known, or return None if nothing can be rendered."""
+    if data.fresh is None or data.recipe.TRAINS_ON_SHARDS:
+        return None
+    return 1 + secrets.randbelow(2**53 - 1)  # The public splits have seed 0.
+
+
+def _fresh_split(data: RunData, seed: int, name: str) -> Sequences | None:
+    count = max(FEWEST_FRESH, data.recipe.count(SPLITS[name]))
+    return data.fresh.split(name, seed, count=count) if data.fresh else None
 
 
 def _scored(
@@ -104,11 +153,10 @@ def _scored(
     if method and run.origin == "external":
         with explained(f"Building {method} from {weights}"):
             model = load_class(method)(weights)
-        adapted = model.cpu() if isinstance(model, nn.Module) else OnArrays(model)
-        return ScoredModel(adapted, run.method, data.task.context, torch.device("cpu"))
+        return for_scoring(model, run.method, data.task, torch.device("cpu"))
 
-    if method is None and run.method not in BUILT_IN:
-        raise unknown("built-in method", run.method, BUILT_IN)
+    if method is None and run.method not in OURS:
+        raise unknown("built-in method", run.method, OURS)
     spec = find_method(method or run.method)
     if (spec.code.sha256 if spec.code else None) != run.source_sha256:
         raise SeqsymError(f"{method} does not have the hash of the code that {run.title} records.")
@@ -117,22 +165,16 @@ def _scored(
         if (network.code and network.code.sha256[:12]) != run.settings.get("network_source"):
             raise SeqsymError(f"{named.network} does not have the hash that {run.title} records.")
     model = model_of(run, spec, data.task, weights)
-    return ScoredModel(
-        model.to(device),
-        run.method,
-        data.task.context,
-        device,
-        most_frames(data.task, run.settings["batch_size"]),
-    )
+    return for_scoring(model, run.method, data.task, device, run.settings["batch_size"])
 
 
 def pretrained(name: str, dataset: str = "mnist", device: torch.device | str = "cpu") -> nn.Module:
-    """The trained model of a leaderboard row, in evaluation mode. Nothing is downloaded.
+    """Load the trained model of a leaderboard row, in evaluation mode. Nothing is downloaded.
 
     Args:
         name: The row's entry, such as "msp-compact". `seqsym list` names those that have weights.
-        dataset: What it was trained on.
-        device: Where to put it.
+        dataset: The dataset that the model was trained on.
+        device: Where to put the model.
     """
     found = {(entry, run.dataset): (run, path) for entry, run, path in shipped()}
     if (name, dataset) not in found:
@@ -141,11 +183,12 @@ def pretrained(name: str, dataset: str = "mnist", device: torch.device | str = "
     if file_hash(path) != run.weights_sha256:
         raise SeqsymError(f"{path} does not have the hash in its entry. Install seqsym again.")
     recipe = built_in()[dataset]
-    return model_of(run, find_method(run.method), task_of(recipe, recipe.FRAME), path).to(device)
+    model = model_of(run, find_method(run.method), task_of(recipe, recipe.FRAME), path)
+    return moved(model, device)
 
 
-def shipped() -> Iterator[tuple[str, Result, Path]]:
-    """Each weights/ENTRY/DATASET_TIER_seedN.safetensors, with its entry's name and its run."""
+def shipped() -> Iterator[tuple[str, SubmittedRun, Path]]:
+    """Yield the entry's name, the run and the path of each file of weights that ships."""
     for folder in sorted((LEADERBOARD / WEIGHTS).glob("*/")):
         for run in Entry.load(LEADERBOARD / RESULTS / f"{folder.name}.json").runs:
             if (path := folder / f"{run.dataset}_{run.tier}_seed{run.seed}.safetensors").exists():

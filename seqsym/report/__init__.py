@@ -1,1 +1,1 @@
-"""Tables and figures."""
+"""This package turns results into tables, figures and a report."""

@@ -1,9 +1,10 @@
-"""Figures made of numbers. They need a run's files, and not its model."""
+"""Charts are the figures that are made of numbers. They need a run's files, and not its model."""
 
 import io
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import matplotlib.figure
@@ -12,30 +13,37 @@ from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
-from seqsym.baselines.registry import BUILT_IN
+from seqsym.baselines.registry import OURS
 from seqsym.bench.log import CURVE, read_log
 from seqsym.bench.result import Result
-from seqsym.report.tables import Row, Table
+from seqsym.report.rows import Row, Value, spelt, value_order
+from seqsym.report.tables import Table
 from seqsym.scores.probes import CLASS_PROBE, factor_columns
 from seqsym.scores.score import Column, Panel, Scores, dig
 
 DPI = 200
 FONT = 8
-GREYS = {"black": ("0.1", "--"), "copy-last": ("0.45", "-."), "mean-frame": ("0.65", "--")}
-MARKERS = "osD^vP"
+GREYS = {
+    "black": ("0.1", "--"),
+    "copy-last": ("0.45", "-."),
+    "mean-frame": ("0.65", "--"),
+    "blurred-last": ("0.3", "-"),
+}
+"""Each baseline is drawn in this grey, with these dashes."""
+MARKERS = "osD^vP*<>hp"
 
 
 class Figure(matplotlib.figure.Figure):
-    """One that a notebook shows without pyplot."""
+    """A notebook shows this kind of figure without needing pyplot."""
 
     def _repr_png_(self) -> bytes:
         return saved(self, "png", dpi=DPI // 2)
 
 
 def horizons(table: Table, among: Sequence[Panel] | None = None) -> Figure | None:
-    """A plot for each panel in which some method has errors at more than one horizon."""
+    """Draw a plot for each panel in which some method has errors at more than one horizon."""
     panels = [
         panel
         for panel in among or table.panels
@@ -49,29 +57,63 @@ def horizons(table: Table, among: Sequence[Panel] | None = None) -> Figure | Non
         return None
     figure, plots = _figure(table.title, len(panels))
     for axes, panel in zip(plots, panels, strict=True):
-        tops, bottoms = [], []
-        for row in table.rows:
-            means, spreads = _numbers(row, panel.columns)
-            if np.isnan(means).all():
-                continue
+        curves = [(row, *_numbers(row, panel.columns)) for row in table.rows]
+        curves = [curve for curve in curves if not np.isnan(curve[1]).all()]
+        tops = [np.nanmax(means) for _, means, _ in curves]
+        bottom = min(np.nanmin(means) for _, means, _ in curves)
+        # One rollout that blows up should not flatten all the others, but each method must show.
+        starts = (np.nanmin(means) for row, means, _ in curves if row.kind != "baseline")
+        top = max(min(max(tops), 4 * float(np.median(tops))), *starts)
+        # A baseline that lies wholly above the plot is left out of it, and of the legend.
+        curves = [curve for curve in curves if np.nanmin(curve[1]) <= top]
+        top = min(top, max(np.nanmax(means) for _, means, _ in curves))
+        for row, means, spreads in curves:
             steps, style = np.arange(1, len(means) + 1), _style(table, row)
             axes.plot(steps, means, ms=3, lw=1.2, label=_name(row), **style)
             axes.fill_between(
                 steps, means - spreads, means + spreads, fc=style["color"], alpha=0.18
             )
-            tops.append(np.nanmax(means))
-            bottoms.append(np.nanmin(means))
         split, score, _ = panel.columns[0].path
-        # One rollout that blows up should not flatten all the others.
-        bottom, top = min(bottoms), min(max(tops), 4 * float(np.median(tops)))
-        if 0 < 20 * bottom < top:  # nor should the baselines press the best onto the axis
-            axes.set_yscale("log")
-            axes.yaxis.set_major_formatter("{x:g}")
-            axes.yaxis.set_minor_formatter("")
+        if 0 < 20 * bottom < top:  # On a linear scale, the best row would lie on the axis.
+            _log_scale(axes, top / bottom)
         axes.set_ylim(bottom / 1.3 if axes.get_yscale() == "log" else 0, 1.1 * top or 1)
         _label(axes, "steps ahead", f"{str(score).replace('_', ' ')} on {split}")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return _with_legend(figure, plots)
+
+
+def against_setting(
+    lines: Mapping[str, Sequence[tuple[Any, Value]]], title: str, setting: str, score: str
+) -> Figure:
+    """Plot each line's scores against a setting's values, with a bar for the spread over seeds."""
+    figure, (axes,) = _figure(title, 1)
+    by_order = {value_order(value): value for line in lines.values() for value, _ in line}
+    values = [by_order[key] for key in sorted(by_order)]
+    is_numeric = all(type(value) in (int, float) for value in values)
+    # Values such as 0, 0.9 and 0.999 suit no scale, so they are spaced evenly, as words are.
+    to_scale = is_numeric and values[0] > 0
+    places = values if to_scale else list(range(len(values)))
+    if to_scale and values[-1] >= 4 * values[0]:
+        axes.set_xscale("log")
+    for (name, line), marker in zip(lines.items(), cycle(MARKERS)):
+        axes.errorbar(
+            [places[values.index(value)] for value, _ in line],
+            [found.mean for _, found in line],
+            [np.nan if found.std is None else found.std for _, found in line],
+            label=f" {plain(name)}",
+            marker=marker,
+            linestyle="-" if is_numeric else "none",
+            ms=4,
+            lw=1.2,
+            capsize=3,
+        )
+    names = [f"{value:,}" if is_numeric else plain(spelt(value)) for value in values]
+    angle, side = (30, "right") if sum(map(len, names)) > 36 else (0, "center")
+    axes.set_xticks(places, names, rotation=angle, ha=side)
+    axes.set_xticks([], minor=True)
+    axes.margins(x=0.08 if is_numeric else 0.3)
+    _label(axes, plain(setting), plain(score))
+    return _with_legend(figure, [axes])
 
 
 def probes(table: Table) -> Figure | None:
@@ -118,7 +160,7 @@ def orthogonality(table: Table) -> Figure | None:
 
 
 def _logged(table: Table, labels: dict[str, str]) -> Figure | None:
-    """A plot for each of these keys that the runs' logs have, with a line for each seed."""
+    """Draw a plot for each key of `labels` that the runs' logs have, with a line for each seed."""
     logs = [
         (row, read_log(run.folder))
         for row in table.runs
@@ -135,7 +177,7 @@ def _logged(table: Table, labels: dict[str, str]) -> Figure | None:
                 style: dict[str, Any] = _style(table, row) | {"markevery": max(1, len(points) // 6)}
                 axes.plot(*np.transpose(points), lw=1, ms=3, label=_name(row), **style)
         if 0 < 30 * axes.dataLim.ymin < axes.dataLim.ymax:
-            axes.set_yscale("log")
+            _log_scale(axes, axes.dataLim.ymax / axes.dataLim.ymin)
         _label(axes, "training step", labels[key])
     return _with_legend(figure, plots)
 
@@ -177,8 +219,16 @@ def _label(axes: Axes, x: str, y: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
+def _log_scale(axes: Axes, span: float) -> None:
+    """Make the vertical axis logarithmic. `span` is the ratio of its top to its bottom."""
+    axes.set_yscale("log")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if span < 1000 else (1,)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter("")
+
+
 def _name(row: Row) -> str:
-    return f" {plain(row.name)}"  # matplotlib hides a label that starts with _
+    return f" {plain(row.name)}"  # Without the space, matplotlib hides a name that starts with _.
 
 
 def _with_legend(figure: Figure, plots: Sequence[Axes]) -> Figure:
@@ -214,46 +264,47 @@ def _heat(figure: Figure, plots: list[Axes], maps: dict[str, list[list[float]]],
 
 
 def _numbers(row: Row, columns: Sequence[Column]) -> tuple[np.ndarray, np.ndarray]:
-    """Means and spreads, with NaN where the row has none."""
+    """Return a row's means and standard deviations, with NaN for a mean that it lacks."""
     values = [row.values.get(column.key, (np.nan, None)) for column in columns]
     return np.array([mean for mean, _ in values]), np.array([std or 0 for _, std in values])
 
 
 def _style(table: Table, row: Row) -> dict[str, Any]:
-    """A method has one colour in every table. Rows that share a colour have other markers."""
+    """A method has one colour in every table, and each row of a table has its own marker."""
     if row.kind == "baseline":
-        colour, dashes = GREYS.get(row.name, ("0.5", "--"))
+        colour, dashes = GREYS.get(row.name.partition(" ")[0], ("0.5", "--"))
         return {"color": colour, "linestyle": dashes}
     if not row.results:
         return {"color": _colour(row), "linestyle": ":", "marker": "x"}
-    alike = [other for other in table.runs if _colour(other) == _colour(row)]
-    place = next(n for n, other in enumerate(alike) if other is row)
+    place = next(n for n, other in enumerate(table.runs) if other is row)
     dashes = ("-", "--", "-.")[place // len(MARKERS) % 3]
     return {"color": _colour(row), "linestyle": dashes, "marker": MARKERS[place % len(MARKERS)]}
 
 
 def _colour(row: Row) -> tuple[float, ...]:
     method = row.results[0].method if row.results else row.name.removesuffix(" (published)")
-    if method in BUILT_IN:
-        return colormaps["tab10"](list(BUILT_IN).index(method) % 10)
+    if method in OURS:
+        # The first ten methods get tab20's dark colours, and the next ten its light ones.
+        light, colour = divmod(list(OURS).index(method), 10)
+        return colormaps["tab20"](2 * colour + light % 2)
     return colormaps["tab20b"](
         zlib.crc32(method.encode()) % 5 * 4 + zlib.crc32(method.encode()) // 5 % 2
     )
 
 
 def plain(words: str) -> str:
-    """Text that matplotlib will not read as mathematics."""
+    """Escape text so that matplotlib will not read it as mathematics."""
     return words.replace("$", r"\$")
 
 
 def saved(figure: matplotlib.figure.Figure, form: str, dpi: int = DPI) -> bytes:
-    """As png, pdf or svg, with no date, so that the same figure has the same bytes."""
+    """Return a png, pdf or svg file. It has no date, so the same figure has the same bytes."""
     blank = {
         "png": ["Software"],
         "pdf": ["Creator", "Producer", "CreationDate"],
         "svg": ["Creator", "Date"],
     }
-    # Type 42, since many publishers refuse the Type 3 fonts of matplotlib's default.
+    # The fonts are of Type 42, since many publishers refuse matplotlib's default of Type 3.
     with matplotlib.rc_context({"pdf.fonttype": 42, "svg.hashsalt": "seqsym"}):
         figure.savefig(
             buffer := io.BytesIO(), format=form, dpi=dpi, metadata=dict.fromkeys(blank[form])

@@ -1,5 +1,6 @@
-"""Figures made of frames, and drawing all of a run's figures into its folder."""
+"""Films are the figures that are made of frames. This module also saves all of a run's figures."""
 
+import io
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from seqsym.bench.data import RunData
@@ -22,27 +24,32 @@ from seqsym.report.tables import tables
 from seqsym.scores.blocks import only_blocks
 from seqsym.scores.model import ScoredModel, scoring
 from seqsym.scores.score import Scores, dig
+from seqsym.sources.source import Pixels
 
 SHOWN = 4
-"""Sequences in a figure."""
+"""A figure shows this many sequences."""
 FURTHEST = 38
 STEPS = (*range(1, 9), *range(10, FURTHEST + 1, 4))
-"""The steps that a long film shows."""
+"""A long film shows the frames at these steps after the context."""
 AXIS = "steps after the last context frame"
 
 
 CELL_INCHES = 0.36
 
 Strips = Sequence[tuple[str, Tensor]]
-"""Labelled rows of T × C × H × W frames. Shorter rows end where the longest does."""
+"""A strip is a label and T × C × H × W frames. Shorter strips end where the longest does."""
 
 
 FORECAST = "predictions.npz"
-"""The frames of predictions.png, from which a report sets methods side by side."""
+"""This file keeps the frames of predictions.png, so that a report can set methods side by side."""
+
+STRIP = "strip.png"
+"""This file is the picture that `seqsym submit` keeps with the run's row on the leaderboard."""
+STRIP_ROWS = ("A, truth", "A, predicted", "B, truth", "B, predicted", "B by A's {}")
 
 
 class Forecast(NamedTuple):
-    """uint8 frames, B × T × C × H × W."""
+    """A forecast holds true and predicted frames, as uint8 of the shape B × T × C × H × W."""
 
     truth: Tensor
     predicted: Tensor
@@ -50,19 +57,19 @@ class Forecast(NamedTuple):
 
 def forecast(model: ScoredModel, data: RunData) -> Forecast:
     def of(sequences: Sequences) -> Forecast:
-        frames = model.frames(sequences, range(min(SHOWN, len(sequences))))
-        frames = frames[:, : model.context + FURTHEST]
-        predicted = model.predict(model.shown(frames), frames.shape[1] - model.context)
+        first = range(min(SHOWN, len(sequences)))
+        frames = model.frames(sequences, first)[:, : model.context + FURTHEST]
+        predicted = model.forecast(sequences, first, frames, frames.shape[1] - model.context)
         return Forecast(as_levels(frames), as_levels(predicted))
 
     if data.fresh and not data.recipe.TRAINS_ON_SHARDS:
-        with suppress(SeqsymError):  # the data, or the method, may not reach that far
+        with suppress(SeqsymError):  # The data, or the method, may not reach that far.
             return of(data.fresh.split("long", length=model.context + FURTHEST))
     return of(data.split("long") or data.required("test"))
 
 
 def predictions(forecasts: Mapping[str, Forecast], title: str, count: int = SHOWN) -> Figure:
-    """Each forecast under the truth, which must be the same for all."""
+    """Draw each forecast under the true frames, which must be the same for all of them."""
     truth, predicted = next(iter(forecasts.values()))
     furthest = predicted.shape[1]
     context = truth.shape[1] - furthest
@@ -79,10 +86,11 @@ def predictions(forecasts: Mapping[str, Forecast], title: str, count: int = SHOW
 
 
 def swapped(model: ScoredModel, sequences: Sequences, title: str) -> Figure:
-    """Two unrelated sequences, each going on by the other's transition."""
-    frames = model.frames(sequences, range(0, min(2 * SHOWN, len(sequences)), 2))[:, :10]
-    frames, steps = frames[: len(frames) // 2 * 2], frames.shape[1] - model.context
-    moves = model.transition(model.shown(frames))
+    """Draw unrelated sequences in twos, with each rolled out by the other's transition."""
+    chosen = range(0, min(2 * SHOWN, len(sequences)), 2)
+    chosen = chosen[: len(chosen) // 2 * 2]
+    frames, moves = model.frames(sequences, chosen)[:, :10], model.moves(sequences, chosen)
+    steps, given = frames.shape[1] - model.context, "actions" if model.can("act") else "transition"
     others = torch.arange(len(frames)) ^ 1
     rolled = model.rollout(model.last_shown(frames), moves[others], steps)
     names = "ABCDEFGH"
@@ -90,7 +98,7 @@ def swapped(model: ScoredModel, sequences: Sequences, title: str) -> Figure:
         [
             (f"{names[other]}, truth", frames[other]),
             (
-                f"{names[row]} by {names[other]}'s transition",
+                f"{names[row]} by {names[other]}'s {given}",
                 torch.cat([frames[row, model.context - 1, None], rolled[row]]),
             ),
         ]
@@ -99,10 +107,48 @@ def swapped(model: ScoredModel, sequences: Sequences, title: str) -> Figure:
     return film_figure(groups, _times(model, steps), AXIS, title)
 
 
+def strip_times(context: int, length: int) -> range:
+    """Return the time of each column of a strip, where 0 is the last context frame."""
+    return range(max(-1, 1 - context), min(8, length - context) + 1)
+
+
+def strip(model: ScoredModel, test: Sequences) -> bytes:
+    """Return a PNG of bare frames, with a row of them for each of `STRIP_ROWS`.
+
+    A and B are the first sequences of the first two pairs, so they move differently. A model that
+    cannot roll out a given transition lacks the last row.
+    """
+    chosen, times = [0, 2], strip_times(model.context, test.length)
+    steps = times[-1]
+    frames = model.frames(test, chosen)[:, : model.context + steps]
+    with scoring(model.model):
+        predicted = model.forecast(test, chosen, frames, steps)
+        rows = [frames[0, -len(times) :], predicted[0], frames[1, -len(times) :], predicted[1]]
+        if model.can("rollout") or model.can("act"):
+            others = model.moves(test, chosen).flip(0)
+            rows.append(model.rollout(model.last_shown(frames), others, steps)[1])
+    return png(Image.fromarray(_sheet(rows, len(times))))
+
+
+def png(image: Image.Image) -> bytes:
+    """Return a PNG that holds a picture's pixels, and nothing else of the file that it was in."""
+    Image.fromarray(np.asarray(image)).save(file := io.BytesIO(), "PNG", optimize=True)
+    return file.getvalue()
+
+
+def _sheet(rows: Sequence[Tensor], columns: int) -> Pixels:
+    """Lay out rows of T × C × H × W frames as one picture. Shorter rows start with white."""
+    _, channels, *size = rows[0].shape
+    frames = np.full((len(rows), columns, *size, channels), 255, np.uint8)
+    for place, row in enumerate(rows):
+        frames[place, columns - len(row) :] = as_levels(row).movedim(1, -1).numpy()
+    return contact_sheet(frames)
+
+
 def factors_alone(
     model: ScoredModel, sequences: Sequences, result: Result | Scores, title: str
 ) -> Figure | None:
-    """Rollouts by the blocks of one factor, with every other block set to the identity."""
+    """Draw rollouts by the blocks of one factor, with every other block set to the identity."""
     blocks = dig(result.metrics, ("blocks", "found")) or []
     names = dict.fromkeys(name for block in blocks for name in block["factors"])
     if not names:
@@ -113,7 +159,7 @@ def factors_alone(
         model.transition(model.shown(frames)),
         frames.shape[1] - model.context,
     )
-    if model.can("matrix") or moves.ndim != 3:  # the transition is more than its M
+    if model.can("matrix") or moves.ndim != 3:  # The transition holds more than its M.
         return None
     change, rolled = torch.tensor(result.maps["change_of_basis"]), {"all blocks": moves}
     for name in names:
@@ -131,7 +177,7 @@ def factors_alone(
 
 
 def _liveliest(velocity: Mapping[str, Tensor]) -> list[int]:
-    """Two sequences in which every factor moves visibly: each near a third of its top speed."""
+    """Pick two sequences in which every factor moves visibly, at about a third of its top speed."""
     speeds = torch.stack([values.abs().double() for values in velocity.values()])
     shares = speeds / speeds.amax(1, keepdim=True).clamp_min(1e-9)
     return ((shares - 0.35).abs().sum(0)).argsort(stable=True)[:2].tolist()
@@ -144,8 +190,8 @@ def _times(model: ScoredModel, steps: int) -> list[str]:
 def film_figure(
     groups: Sequence[Strips], columns: Sequence[str], xlabel: str, title: str
 ) -> Figure:
-    """Groups of film strips, one above the other, with a label under each column."""
-    # It is laid out by hand, in inches: matplotlib's own layout takes several times as long.
+    """Draw groups of film strips, one above the other, with a label under each column."""
+    # The figure is laid out by hand, in inches, since matplotlib's layout is several times slower.
     left = 0.15 + 0.065 * max(len(label) for group in groups for label, _ in group)
     across = CELL_INCHES * len(columns)
     width = max(left + across + 0.1, left + across / 2 + 0.04 * max(len(title), len(xlabel)))
@@ -158,14 +204,12 @@ def film_figure(
     write(left + across / 2, height - 0.15, title, size=FONT + 1)
     top = height - 0.3
     for group in groups:
-        _, channels, *size = group[0][1].shape
-        frames = np.full((len(group), len(columns), *size, channels), 255, np.uint8)
-        for row, (label, strip) in enumerate(group):
-            frames[row, len(columns) - len(strip) :] = as_levels(strip).movedim(1, -1).numpy()
+        for row, (label, _) in enumerate(group):
             write(left - 0.05, top - CELL_INCHES * (row + 0.5), label, "right")
         down = CELL_INCHES * len(group)
         axes = figure.add_axes((left / width, (top - down) / height, across / width, down / height))
-        axes.imshow(contact_sheet(frames), interpolation="none", aspect="auto")
+        pixels = _sheet([frames for _, frames in group], len(columns))
+        axes.imshow(pixels, interpolation="none", aspect="auto")
         axes.set_axis_off()
         top -= down + 0.08
     for place, label in enumerate(columns):
@@ -175,18 +219,20 @@ def film_figure(
 
 
 def draw_films(model: ScoredModel, data: RunData, result: Result, form: str = "png") -> list[Path]:
-    """The figures that need the model."""
+    """Draw the figures that need the model into the run's folder, and return their paths."""
     figures: dict[str, Figure | None] = {}
-    test, model.warned = data.required("test"), True  # scoring has given any warning
+    test, model.warned = data.required("test"), True  # Scoring has already warned, if need be.
     with scoring(model.model):
-        if model.can("rollout") and len(test) > 2:
+        if (model.can("rollout") or model.can("act")) and len(test) > 2:
             figures["swapped"] = swapped(model, test, result.title)
             figures["factors"] = factors_alone(model, test, result, result.title)
-        if model.can("predict"):
+        if model.draws_frames:
             ahead = forecast(model, data)
             with atomic_write(result.folder / FIGURES / FORECAST) as file:
                 np.savez_compressed(file, truth=ahead.truth, predicted=ahead.predicted)
             figures["predictions"] = predictions({"predicted": ahead}, result.title)
+    if model.draws_frames and len(test) > 2:
+        write_file(result.folder / FIGURES / STRIP, strip(model, test))
     return _save(figures, result, form)
 
 

@@ -1,4 +1,4 @@
-"""One self-contained page of tables and figures. It reads runs' files, and loads no model."""
+"""The report is one self-contained page of tables and figures, made without loading any model."""
 
 import base64
 import io
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jinja2
 from PIL import Image
 
+from seqsym.baselines.presets import TIERS
 from seqsym.bench.config import Config
 from seqsym.bench.result import Result
 from seqsym.bench.run import FIGURES
@@ -16,8 +17,9 @@ from seqsym.report import charts
 from seqsym.report.charts import Figure
 from seqsym.report.films import predictions, read_forecast
 from seqsym.report.reproduce import command_parts
+from seqsym.report.rows import Row, network_words
 from seqsym.report.sheets import DASH, Cell, Sheet, block_sheet, sheets
-from seqsym.report.tables import Row, Table, tables
+from seqsym.report.tables import Table, tables
 from seqsym.scores.suite import GLOSSARY
 
 CAPTIONS = {
@@ -60,7 +62,7 @@ class Section:
 
 
 def templates(*packages: str) -> jinja2.Environment:
-    """Ours, and those of `packages`. All text is escaped."""
+    """Return the report's templates together with those of `packages`. They escape all text."""
     return jinja2.Environment(
         loader=jinja2.ChoiceLoader(list(map(jinja2.PackageLoader, (*packages, "seqsym.report")))),
         autoescape=True,
@@ -71,11 +73,11 @@ def templates(*packages: str) -> jinja2.Environment:
 
 
 def report_page(results: Iterable[Result]) -> str:
-    return (
-        templates()
-        .get_template("report.html")
-        .render(boards=list(map(_board, tables(results))), glossary=GLOSSARY)
-    )
+    found = tables(results)
+    tiers = {f"{table.tier} tier": f"{TIERS[table.tier]}." for table in found}
+    words = GLOSSARY | tiers | network_words(row for table in found for row in table.rows)
+    page = templates().get_template("report.html")
+    return page.render(boards=list(map(_board, found)), glossary=words)
 
 
 def _board(table: Table) -> Section:

@@ -5,14 +5,13 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from seqsym.baselines.presets import Training
-from seqsym.baselines.registry import BUILT_IN, find_method
+from seqsym import older
+from seqsym.baselines.registry import OURS
 from seqsym.bench.config import Config
+from seqsym.bench.resolve import explicit
 from seqsym.bench.result import Result
 from seqsym.generators.catalog import built_in
 from seqsym.settings import Values, parse_value
-
-PRIORS = ("centring", "background")
 
 
 def command(runs: Sequence[Result], config: Config | None = None) -> str:
@@ -20,7 +19,10 @@ def command(runs: Sequence[Result], config: Config | None = None) -> str:
 
 
 def command_parts(runs: Sequence[Result], config: Config | None = None) -> list[list[str]]:
-    """Its lines, each in the parts that must not be broken. `config` tells of other data."""
+    """Return the command's lines, each as parts that must not be broken.
+
+    With the run's `config`, the command also names data and code that are not the standard ones.
+    """
     first = runs[0]
     if first.origin == "external":
         given = [f"{first.dataset!r},", f"tier={first.tier!r},", f"name={first.method!r},"]
@@ -31,23 +33,15 @@ def command_parts(runs: Sequence[Result], config: Config | None = None) -> list[
     if first.changes:
         return [["seqsym eval RUN", *(_set(key, value) for key, value in first.changes.items())]]
 
-    settings = dict(first.settings)
-    for key in ("source", "network_source"):
+    settings = explicit(first.settings)
+    for key in ("source", "network_source", "actions_source"):
         settings.pop(key, None)
-    method = first.method if first.method in BUILT_IN else f"FILE.py:{first.method}"
-    if first.method in BUILT_IN:
-        options = find_method(first.method).options.model_fields
-        settings = {key: False for key in PRIORS if key in options} | settings
-    settings = {
-        key: Training.model_fields[key].default
-        for key in Training.ADDED
-        if first.method in BUILT_IN
-    } | settings
+    method = first.method if first.method in OURS else f"FILE.py:{first.method}"
     flags: Values = {
         "method": method,
         "dataset": first.dataset,
         "tier": first.tier,
-        "preset": first.preset or {"quick": "small", "paper": "paper"}[first.tier],
+        "preset": first.preset or older.PRESETS[first.tier],
         "seeds": ",".join(str(run.seed) for run in runs),
     }
     standard = built_in().get(first.dataset)

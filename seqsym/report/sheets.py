@@ -1,4 +1,4 @@
-"""Tables in words and rounded numbers, ready for any markup."""
+"""A sheet is one panel of a table in words and rounded numbers, ready for any markup."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from seqsym.bench.result import Result
 from seqsym.console import duration
-from seqsym.report.tables import Row, Table
+from seqsym.report.rows import Row, explained
+from seqsym.report.tables import Table
+from seqsym.scores.blocks import OF_BLOCK, OF_FACTOR
 from seqsym.scores.score import Column, Panel, dig
 
 DASH = "–"
@@ -25,7 +27,7 @@ class Sheet:
     title: str
     header: list[str]
     sections: list[list[list[Cell]]]
-    """Groups of rows, with a rule between them."""
+    """Each section is a group of rows, and a rule is drawn between one section and the next."""
     notes: list[str]
 
     @property
@@ -34,22 +36,27 @@ class Sheet:
 
 
 def sheets(table: Table, topics: Collection[str] = TOPICS) -> Iterator[Sheet]:
-    """One for each panel that has something to show. The first also has the costs and the notes."""
-    first = True
+    """Yield a sheet for each panel that has something to show.
+
+    The first sheet also has each row's costs and remarks, and the table's notes.
+    """
+    first, has_remarks = True, any(row.remarks for row in table.rows)
     for panel in table.panels:
         columns = [column for column in panel.columns if column.shown]
         rows = [row for row in table.rows if any(c.key in row.values for c in columns)]
-        if panel.topic not in topics or not (
-            panel.topic == "errors" or any(r.results for r in rows)
-        ):
+        # A user's score is shown even if it gave no finite number, so that it does not vanish.
+        always = panel.topic == "errors" or (panel.topic == "own" and columns)
+        if panel.topic not in topics or not (always or any(row.results for row in rows)):
             continue
-        rows = [row for row in table.rows if row.results or row in rows] if first else rows
+        if first or always:
+            rows = [row for row in table.rows if row.results or row in rows]
+        extras = [*COSTS, *(["remarks"] if has_remarks else [])] if first else []
         sections = [
             [
                 [
                     Cell(row.name),
                     *(cell(row, column) for column in columns),
-                    *(costs(row) if first else []),
+                    *[*costs(row), Cell(", ".join(row.remarks))][: len(extras)],
                 ]
                 for row in section
             ]
@@ -57,7 +64,7 @@ def sheets(table: Table, topics: Collection[str] = TOPICS) -> Iterator[Sheet]:
         ]
         yield Sheet(
             f"{table.title}: {panel.title}" if panel.title else table.title,
-            ["method", *(column.title for column in columns), *(COSTS if first else [])],
+            ["method", *(column.title for column in columns), *extras],
             sections,
             [*legend(panel), *(table.notes + table.gaps if first else [])],
         )
@@ -67,11 +74,9 @@ def sheets(table: Table, topics: Collection[str] = TOPICS) -> Iterator[Sheet]:
 
 
 def legend(panel: Panel) -> list[str]:
-    """What a panel's columns mean, and which way is better."""
+    """Return sentences that say what a panel's columns mean, and which way is better."""
     columns = [column for column in panel.columns if column.shown]
-    meanings = [
-        f"{c.title.capitalize()}: {c.about[0].lower()}{c.about[1:]}" for c in columns if c.about
-    ]
+    meanings = [explained(column.title, column.about) for column in columns if column.about]
     ways = []
     for way in ("lower", "higher"):
         if titles := [column.title for column in columns if column.better == way]:
@@ -111,7 +116,7 @@ def costs(row: Row) -> list[Cell]:
 
 
 def block_sheet(result: Result) -> Sheet | None:
-    """Which factors each of a run's blocks follows."""
+    """Return a sheet that shows which factors each of a run's blocks follows."""
     if not (blocks := dig(result.metrics, ("blocks", "found"))):
         return None
     factors = list(blocks[0]["movement"])
@@ -128,6 +133,9 @@ def block_sheet(result: Result) -> Sheet | None:
         )
     note = (
         "U is one change of basis that splits every transition matrix M into blocks. This is how "
-        "far each block of U·M·U⁻¹ moves when one factor moves alone; ideally, each follows one."
+        "far each block of U·M·U⁻¹ moves when one factor moves alone. Ideally, each block "
+        f"follows one factor. It follows a factor that moves it by more than {OF_FACTOR:.0%} of "
+        f"the most that this factor moves any block, and by more than {OF_BLOCK:.0%} of the most "
+        "that any factor moves this block."
     )
     return Sheet(f"{result.title}: blocks", ["rows", *factors, "follows"], [rows], [note])

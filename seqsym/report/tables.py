@@ -1,82 +1,40 @@
-"""Results gathered into tables: what is averaged, what is ranked, and what stands beside it."""
+"""A table gathers the runs that may be compared, with the baselines and the paper's rows."""
 
-import csv
-import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from statistics import fmean, pstdev
-from typing import Any, Literal, NamedTuple, TypeVar
+from itertools import starmap
+from typing import Any
 
 from seqsym.baselines.presets import Tier
 from seqsym.bench.result import Result
 from seqsym.bench.standard import DOUBLE_BUDGET
-from seqsym.files import LEADERBOARD, json_hash
+from seqsym.files import json_hash
 from seqsym.generators.catalog import built_in
 from seqsym.report.gaps import gap
-from seqsym.scores.errors import EQUIVARIANCE, PREDICTION, VAL_ERRORS
-from seqsym.scores.probes import CLASS_PROBE, TRANSITION_PROBE
+from seqsym.report.published import CITATION, known_baselines, published_rows
+from seqsym.report.published import published as published
+from seqsym.report.rows import (
+    NEAR_COPY,
+    REMARKS,
+    UNRANKED,
+    Row,
+    averages,
+    baseline_rows,
+    explained,
+    grouped,
+    mark_best,
+    mark_like_a_blur,
+    network_words,
+    rank_key,
+    run_rows,
+)
+from seqsym.scores import probes
+from seqsym.scores.errors import EQUIVARIANCE, FAR, PREDICTION, VAL_ERRORS
 from seqsym.scores.score import Column, Metrics, Panel, dig
 from seqsym.scores.suite import OWN, panels
-from seqsym.settings import Values
 
-CITATION = "Miyato, Koyama and Fukumizu (NeurIPS 2022)"
-
-
-class Value(NamedTuple):
-    mean: float
-    std: float | None = None
-
-
-Curves = dict[tuple[str, str], list[Value]]
-"""Values by horizon, for each (split, score)."""
-
-
-@cache
-def published(dataset: str) -> dict[str, Curves]:
-    """By method."""
-    methods: dict[str, Curves] = {}
-    with (LEADERBOARD / "published.csv").open(newline="", encoding="utf-8") as file:
-        rows = [row for row in csv.DictReader(file) if row["dataset"] == dataset]
-    for row in sorted(rows, key=lambda row: int(row["horizon"])):
-        curves = methods.setdefault(row["method"], {})
-        value = Value(float(row["mean"]), float(row["std"]) if row["std"] else None)
-        curves.setdefault((row["split"], f"{row['metric']}_error"), []).append(value)
-    return methods
-
-
-Item = TypeVar("Item")
-
-
-@dataclass
-class Row:
-    name: str
-    kind: Literal["run", "leaderboard", "baseline", "published"]
-    values: dict[str, Value]
-    """By column. A score that the row lacks is absent."""
-    results: Sequence[Result] = ()
-    best: set[str] = field(default_factory=set)
-
-    @property
-    def seeds(self) -> list[int]:
-        return [result.seed for result in self.results]
-
-    @property
-    def parameters(self) -> int | None:
-        return self.results[0].parameters if self.results else None
-
-    @property
-    def sequences(self) -> int | None:
-        return self.results[0].training_sequences if self.results else None
-
-    @property
-    def network(self) -> str:
-        return self.results[0].network if self.results else ""
-
-    @property
-    def training_seconds(self) -> float | None:
-        times = [r.training_seconds for r in self.results if r.training_seconds is not None]
-        return fmean(times) if times else None
+Leaderboard = Sequence[tuple[str, Sequence[Result]]]
+"""Each of the leaderboard's rows is its entry's name and its seeds."""
 
 
 @dataclass
@@ -84,14 +42,14 @@ class Table:
     dataset: str
     tier: Tier
     reasons: list[str]
-    """Why its runs are not standard."""
+    """These are the reasons why the table's runs are not standard."""
     panels: Sequence[Panel]
     rows: list[Row]
     notes: list[str]
     gaps: list[str] = field(default_factory=list)
-    """On whether two of its rows differ by more than noise."""
+    """These sentences say whether two of the rows differ by more than noise."""
     ranked: set[str] = field(default_factory=set)
-    """The names of the rows that are compared with each other."""
+    """These are the names of the rows that are compared with each other."""
 
     @property
     def columns(self) -> list[Column]:
@@ -106,19 +64,10 @@ class Table:
         return f"{self.dataset}, {self.tier} tier{' (not standard)' if self.reasons else ''}"
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
-    groups: dict[Hashable, list[Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return list(groups.values())
+def tables(results: Iterable[Result], leaderboard: Leaderboard | None = None) -> list[Table]:
+    """Return one table for each set of runs that may be ranked together.
 
-
-def tables(
-    results: Iterable[Result], leaderboard: Sequence[tuple[str, Sequence[Result]]] | None = None
-) -> list[Table]:
-    """One table for each set of runs that may be ranked together.
-
-    Each also gets those of the `leaderboard`'s named rows that have its tier and its data.
+    Each table also gets those of the `leaderboard`'s rows that have its tier and its data.
     """
 
     def board(result: Result) -> tuple[Any, ...]:
@@ -127,199 +76,207 @@ def tables(
         return (*kind, 0 if result.standard else result.steps or 0, result.data.identity)
 
     ordered = sorted(results, key=lambda result: (board(result), result.method, result.seed))
-    return [
-        _table(group, leaderboard)
-        for group in grouped(ordered, lambda result: json_hash(board(result)))
-    ]
+    found = []
+    for alike in grouped(ordered, lambda result: json_hash(board(result))):
+        draws = grouped(alike, lambda result: json_hash(result.data.fingerprints))
+        for group in draws:
+            found.append(table := _table(group, leaderboard))
+            if len(draws) > 1:
+                table.notes.append(
+                    "Other runs with this recipe were scored on other frames, so they are in "
+                    "another table. A dataset family must draw with `self.draws` alone."
+                )
+    return found
 
 
-def _table(
-    results: list[Result], leaderboard: Sequence[tuple[str, Sequence[Result]]] | None
-) -> Table:
+def _table(results: list[Result], leaderboard: Leaderboard | None) -> Table:
+    def scored_on(result: Result) -> tuple[Any, ...]:
+        return result.tier, result.protocol_version, result.data.identity, result.data.fingerprints
+
     first = results[0]
-    alike = (first.tier, first.protocol_version, first.data.identity)
     others = [
-        (name, seeds)
-        for name, seeds in leaderboard or ()
-        if (seeds[0].tier, seeds[0].protocol_version, seeds[0].data.identity) == alike
-        and not first.dev
+        (n, seeds) for n, seeds in leaderboard or () if scored_on(seeds[0]) == scored_on(first)
     ]
+    results, versioned = _with_versions_apart(results)
     everything = [*results, *(result for _, seeds in others for result in seeds)]
     own = {name: score for result in results for name, score in result.own_scores.items()}
     layout = panels([result.metrics for result in everything], own)
-    layout = (
-        [VAL_ERRORS, *(panel for panel in layout if panel.topic == OWN)] if first.dev else layout
-    )
+    if first.dev:
+        layout = [VAL_ERRORS, *(panel for panel in layout if panel.topic == OWN)]
     columns = [column for panel in layout for column in panel.columns]
+
     runs = list(run_rows(results, columns))
     for name, seeds in others:
         values = averages([result.metrics for result in seeds], columns)
-        runs.append(Row(f"{name} (leaderboard)", "leaderboard", values, seeds))
-    comparable = first.tier == "paper" and first.data.standard
-    paper = published_rows(first.dataset, columns) if comparable else []
-    # The published rows are ranked only among the board's, and where their data is ours.
-    among = leaderboard is not None and paper and not built_in()[first.dataset].unlike_the_papers
-    ranked = [*runs, *paper] if among else runs
-    # Those that are over the budget, or otherwise not standard, are not ranked with the board's.
+        remarks = [] if seeds[0].standard else [NEAR_COPY]
+        runs.append(Row(f"{name} (leaderboard)", "leaderboard", values, seeds, remarks=remarks))
+    beside_the_paper = first.tier == "paper" and (first.data.standard or other_sources(first))
+    paper = published_rows(first.dataset, columns) if beside_the_paper else []
+    same_data = paper and first.data.standard and not built_in()[first.dataset].unlike_the_papers
+    # The published rows are ranked only among the board's, and only where their data is ours.
+    among = leaderboard is not None and same_data
+    ranked = [*(row for row in runs if row.learnt_its_motion), *(paper if among else [])]
+    # Runs that are over the budget, or otherwise not standard, are not ranked with the board's.
     mark_best([row for row in ranked if first.standard or row.kind == "run"], columns)
-
-    notes = []
-    if any(len(row.results) > 1 for row in runs):
-        notes.append("Mean ± standard deviation over seeds.")
-    if first.reasons:
-        notes.append(f"Not standard: {'; '.join(first.reasons)}.")
-    notes += [
-        f"{row.name} diverged on seed {result.seed}, which its scores leave out."
-        for row in runs
-        for result in row.results
-        if result.status == "diverged"
-    ]
-    notes += [
-        f"{row.name} lacks a finite {_listed(lacking)} in one seed or more, so that is a dash."
-        for row in runs
-        if (lacking := _lacking(row, columns))
-    ]
-    notes += [
-        f"{row.name}'s predictions in seed {result.seed} stop being finite at some horizon."
-        for row in runs
-        for result in row.results
-        if any(
-            None in (dig(result.metrics, (split, PREDICTION.key)) or ())
-            for split in ("test", "long")
-        )
-    ]
-    skipped = {name: why for result in results for name, why in result.skipped.items()}
-    notes += [f"The {name} is a dash, since {why}." for name, why in skipped.items()]
-    if leaderboard is not None and not others:
-        notes.append("The leaderboard has no row on this data.")
-    if doubled := [name for name in DOUBLE_BUDGET if any(r.method == name for r in everything)]:
-        notes.append(f"As in the paper, {' and '.join(doubled)} may see twice as many sequences.")
-    notes += [
-        f"{row.name} declares: {', '.join(row.results[0].declares)}."
-        for row in runs
-        if row.results[0].declares
-    ]
-    if paper:
-        notes += centring_notes(runs)
-        other = " and ".join(
-            filter(None, [built_in()[first.dataset].unlike_the_papers, "test draws"])
-        )
-        notes.append(f"Published: {CITATION}, whose {other} differ from ours.")
-    elif published(first.dataset) and not (first.dev or first.changes):
-        notes.append("The published scores compare only with the paper tier on standard data.")
+    baselines = {} if first.dev else baselines_of(everything)
+    mark_like_a_blur([*runs, *(paper if same_data else [])], baselines)
     rows = [
         *(ranked if leaderboard is None else sorted(ranked, key=rank_key)),
-        *baseline_rows(first.baselines, columns),
+        *(row for row in runs if not row.learnt_its_motion),
+        *baseline_rows(baselines, columns),
         *([] if among else paper),
     ]
+
+    notes = [
+        *_notes_on_runs(first, runs, columns),
+        *versioned,
+        *_notes_on_paper(first, runs, paper),
+    ]
+    if leaderboard is not None and not others:
+        notes.append("The leaderboard has no row on this data.")
+    used = {remark for row in rows for remark in row.remarks}
+    notes += [explained(word, meaning) for word, meaning in REMARKS.items() if word in used]
     table = Table(first.dataset, first.tier, first.reasons, layout, rows, notes)
-    table.ranked, table.gaps = {row.name for row in ranked}, compare(table)
+    table.ranked = {row.name for row in ranked}
+    table.gaps = compare(table)
     return table
 
 
-def rank_key(row: Row) -> tuple[float, ...]:
-    keys = (EQUIVARIANCE.key, PREDICTION.key, TRANSITION_PROBE.key)
-    return tuple(row.values.get(key, (math.inf,))[0] for key in keys)
+def baselines_of(results: Sequence[Result]) -> dict[str, Metrics]:
+    """Return the baselines on the data that these results share.
+
+    A result of an older release lacks blurred-last, which then comes from another of the results,
+    or from the scores that ship with the leaderboard.
+    """
+    found = dict(known_baselines(results[0].data.identity))
+    for result in reversed(results):
+        found |= result.baselines
+    return found
 
 
-def _lacking(row: Row, columns: Sequence[Column]) -> list[str]:
-    """The scores that some of a row's finished seeds have, and not all."""
+def other_sources(result: Result) -> list[str]:
+    """Name a run's unpublished sources, if they are the only reason why it is not standard."""
+    names = [source.name for source in result.data.sources.values() if not source.published]
+    return names if sorted(why.partition(" ")[0] for why in result.reasons) == sorted(names) else []
+
+
+def _with_versions_apart(results: list[Result]) -> tuple[list[Result], list[str]]:
+    """Give each version of a user's score a name of its own, so that no two are averaged.
+
+    This returns copies of the results, and a note for each score that has several versions.
+    """
+    versions: dict[str, set[str | None]] = {}
+    for result in results:
+        for name, score in result.own_scores.items():
+            versions.setdefault(name, set()).add(score.sha256)
+    edited = [name for name, hashes in versions.items() if len(hashes) > 1]
+
+    def renamed(result: Result) -> Result:
+        def apart(values: dict[str, Any]) -> dict[str, Any]:
+            return {names.get(name, name): value for name, value in values.items()}
+
+        own = result.own_scores.items()
+        names = {name: f"{name}@{str(score.sha256)[:8]}" for name, score in own if name in edited}
+        metrics = {k: apart(v) if k == OWN else v for k, v in result.metrics.items()}
+        return result.model_copy(update={"metrics": metrics, "own_scores": apart(dict(own))})
+
+    notes = [
+        f"These runs were scored by different versions of {name}, which are kept apart by their "
+        "hashes. To compare the runs, score them all with one version: `seqsym eval RUN --score …`."
+        for name in edited
+    ]
+    return list(map(renamed, results)), notes
+
+
+def _notes_on_runs(first: Result, runs: Sequence[Row], columns: Sequence[Column]) -> Iterator[str]:
+    results = [result for row in runs for result in row.results]
+    if any(len(row.results) > 1 for row in runs):
+        yield "Mean ± standard deviation over seeds."
+    if first.reasons:
+        yield f"Not standard: {'; '.join(first.reasons)}."
+    if first.dev and not any(FAR.key in row.values for row in runs):
+        yield "With --dev, the far error is scored only if `--set select=far_error` asks for it."
+    for row in runs:
+        for result in row.results:
+            yield from _notes_on_seed(row.name, result)
+        if lacking := _lacking(row, columns):
+            yield f"{row.name} lacks a finite {lacking} in one seed or more, so that is a dash."
+        if declared := [word for word in row.declares if word not in UNRANKED]:
+            yield f"{row.name} declares: {', '.join(declared)}."
+    yield from probe_notes(runs)
+    skipped = {name: why for result in results for name, why in result.skipped.items()}
+    yield from (f"The {name} is a dash, since {why}." for name, why in skipped.items())
+    if doubled := [name for name in DOUBLE_BUDGET if any(r.method == name for r in results)]:
+        yield f"As in the paper, {' and '.join(doubled)} may see twice as many sequences."
+
+
+def _notes_on_seed(name: str, result: Result) -> Iterator[str]:
+    if result.status == "diverged":
+        yield f"{name} diverged on seed {result.seed}, which its scores leave out."
+    if any(None in (dig(result.metrics, (s, PREDICTION.key)) or ()) for s in ("test", "long")):
+        yield f"{name}'s predictions in seed {result.seed} stop being finite at some horizon."
+    for score, value in result.metrics.get(OWN, {}).items():
+        if value is None or (isinstance(value, dict) and None in value.values()):
+            yield f"The score {score} is not finite for {name} in seed {result.seed}."
+
+
+def _lacking(row: Row, columns: Sequence[Column]) -> str:
+    """Name the scores that some of a row's finished seeds have, and that have no mean."""
     seeds = [result.metrics for result in row.results if result.metrics]
-    return [
+    keys = [
         column.key
         for column in columns
         if column.key not in row.values and any(column.read(seed) is not None for seed in seeds)
     ]
+    return ", ".join(keys) if len(keys) < 4 else f"{keys[0]} and {len(keys) - 1} other scores"
 
 
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names) if len(names) < 4 else f"{names[0]} and {len(names) - 1} other scores"
+def probe_notes(rows: Iterable[Row]) -> list[str]:
+    """Return a note for each row whose transition probe is spoilt by its older definition."""
 
+    def is_spoilt(row: Row) -> bool:
+        seeds = [result.metrics for result in row.results if result.metrics]
+        definitions, test = set(map(probes.definition, seeds)), seeds and seeds[0].get("test")
+        # The definitions differ only for a transition that is no matrix, and a matrix would have
+        # an orthogonality.
+        differs = test and "orthogonality" not in test and {EQUIVARIANCE.key, "retrieval"} & {*test}
+        return len(definitions) > 1 or bool(differs and definitions != {probes.DEFINITION})
 
-def centring_notes(rows: Iterable[Row]) -> list[str]:
-    """What must be said wherever these rows stand beside the paper's."""
-    if not any(run.settings.get("centring") for row in rows for run in row.results):
-        return []
     return [
-        "A centred network shifts each frame's centre of mass to the middle. That is a prior about "
-        "translation which the paper's network lacks, so its rows are not reproductions."
+        f"{row.name} has an older definition of the transition probe, which `seqsym eval` replaces."
+        for row in rows
+        if is_spoilt(row)
     ]
 
 
-def run_rows(results: list[Result], columns: Sequence[Column]) -> Iterator[Row]:
-    """A row for each model. Where a method has several, the names say how they differ."""
-    for of_method in grouped(results, lambda result: result.method):
-        # Those from before our code was hashed are taken to have had that of the others.
-        code = next(filter(None, (result.built_in_sha256 for result in of_method)), None)
-        every = [_traits(result, code) for result in of_method]
-        # Compared, and not hashed: a setting of 0 may be stored as 0.0.
-        traits = [some for place, some in enumerate(every) if some not in every[:place]]
-        variants = [
-            [r for r, own in zip(of_method, every, strict=True) if own == t] for t in traits
-        ]
-        keys = sorted({key for some in traits for key in some})
-        varied = [key for key in keys if any(t.get(key) != traits[0].get(key) for t in traits)]
-        settings = [key for key in varied if any(key in result.settings for result in of_method)]
-        if len({json_hash([some.get(key) for key in settings]) for some in traits}) == len(traits):
-            varied = settings  # the cost follows from them
-        for variant, own in zip(variants, traits, strict=True):
-            for place, seeds in _one_of_each_seed(variant):
-                details = [*(f"{key}={own[key]}" for key in varied if key in own), *place]
-                name = f"{seeds[0].method} ({', '.join(details)})" if details else seeds[0].method
-                yield Row(name, "run", averages([seed.metrics for seed in seeds], columns), seeds)
-
-
-def _traits(result: Result, code: str | None) -> Values:
-    """What the seeds of one model have in common."""
-    cost = {"parameters": result.parameters, "sequences": result.training_sequences}
-    code = result.built_in_sha256 or code
-    return {
-        **cost,
-        "declares": "+".join(result.declares),
-        "code": code and code[:8],
-        **result.settings,
-    }
-
-
-def _one_of_each_seed(results: list[Result]) -> Iterator[tuple[list[str], list[Result]]]:
-    """A copy of a run counts once. Other results of one seed are rows apart, named by folder."""
-    different = [
-        copies[0]
-        for copies in grouped(
-            results, lambda r: json_hash([r.seed, r.weights_sha256, _headline(r)])
-        )
-    ]
-    if len({result.seed for result in different}) == len(different):
-        yield [], different
-        return
-    for beside in grouped(different, lambda result: result.folder.parent):
-        if len({result.seed for result in beside}) == len(beside):
-            yield [f"in {beside[0].folder.parent}"], beside
-        else:
-            yield from (([f"in {result.folder}"], [result]) for result in beside)
-
-
-def _headline(result: Result) -> list[float | None]:
-    columns = (PREDICTION, EQUIVARIANCE, TRANSITION_PROBE, CLASS_PROBE, *VAL_ERRORS.columns)
-    return [column.read(result.metrics) for column in columns]
-
-
-def averages(seeds: list[Metrics], columns: Sequence[Column]) -> dict[str, Value]:
-    """Over the seeds that finished. A score that one of those lacks has no mean."""
-    values, finished = {}, [metrics for metrics in seeds if metrics]
-    for column in columns:
-        numbers = [number for metrics in finished if (number := column.read(metrics)) is not None]
-        if numbers and len(numbers) == len(finished):
-            values[column.key] = Value(
-                fmean(numbers), pstdev(numbers) if len(numbers) > 1 else None
+def _notes_on_paper(first: Result, runs: Sequence[Row], paper: Sequence[Row]) -> Iterator[str]:
+    if paper:
+        yield from reproduction_notes(runs)
+        yield from starmap(explained, network_words(runs).items())
+        other = filter(None, [built_in()[first.dataset].unlike_the_papers, "test draws"])
+        yield f"Published: {CITATION}, whose {' and '.join(other)} differ from ours."
+        if sources := other_sources(first):
+            yield (
+                f"These runs used {' and '.join(sources)}, so they compare with the published rows "
+                "only as far as that is a near copy of the standard source."
             )
-    return values
+    elif published(first.dataset) and not (first.dev or first.changes):
+        yield "The paper's scores are left out: they compare only with the paper tier's own data."
+
+
+def reproduction_notes(rows: Iterable[Row]) -> Iterator[str]:
+    """Yield what must be said wherever these rows stand beside the paper's."""
+    if words := [f"'{word}'" for word in network_words(rows) if word != "resnet"]:
+        yield (
+            f"Rows marked {' or '.join(words)} have another network than the paper's, so they are "
+            "not reproductions."
+        )
 
 
 def compare(table: Table, names: Sequence[str] = ()) -> list[str]:
-    """Whether the gap between two rows is more than noise; by default, between the best two.
+    """Say whether the gap between two rows is more than noise.
 
-    With the leaderboard's rows in the table, one of the default two is the user's own.
+    Without `names`, these are the user's best row and the best of the other rows that are ranked.
     """
     rows = [
         row for row in table.runs if PREDICTION.key in row.values or EQUIVARIANCE.key in row.values
@@ -329,6 +286,7 @@ def compare(table: Table, names: Sequence[str] = ()) -> list[str]:
         named = {row.name: row for row in rows}
         two = [named[name] for name in names if name in named]
     else:
+        rows = [row for row in rows if row.learnt_its_motion]
         ours = [row for row in rows if row.kind == "run"][:1]
         two = ours + [row for row in rows if row not in ours][:1]
     if len(two) != 2 or table.panels[0] is VAL_ERRORS:
@@ -339,33 +297,3 @@ def compare(table: Table, names: Sequence[str] = ()) -> list[str]:
         gap((first.name, second.name), (first.results, second.results), c)
         for c in both[: 2 if names else 1]
     ]
-
-
-def mark_best(runs: list[Row], columns: Sequence[Column]) -> None:
-    for column in columns:
-        rivals = [row for row in runs if column.key in row.values]
-        if column.better and len({row.values[column.key].mean for row in rivals}) > 1:
-            best = (min if column.better == "lower" else max)(
-                row.values[column.key].mean for row in rivals
-            )
-            for row in rivals:
-                if row.values[column.key].mean == best:
-                    row.best.add(column.key)
-
-
-def baseline_rows(baselines: Mapping[str, Metrics], columns: Sequence[Column]) -> list[Row]:
-    scores = baselines.items()
-    return [Row(name, "baseline", averages([metrics], columns)) for name, metrics in scores]
-
-
-def published_rows(dataset: str, columns: Sequence[Column]) -> list[Row]:
-    rows = []
-    for method, curves in published(dataset).items():
-        values = {}
-        for column in columns:
-            match column.path:
-                case (str(split), str(score), int(at)) if at < len(curves.get((split, score), [])):
-                    values[column.key] = curves[split, score][at]
-        if values:
-            rows.append(Row(f"{method} (published)", "published", values))
-    return rows

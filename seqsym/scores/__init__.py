@@ -1,1 +1,1 @@
-"""Scores. Each asks a model for the calls that it needs, and none names a method."""
+"""Each score asks a model for the calls that it needs. No score knows any method by its name."""

@@ -1,4 +1,4 @@
-"""A model's blocks, and the factors of motion that each one follows."""
+"""This score finds a transition's diagonal blocks, and the factors of motion that each follows."""
 
 import numpy as np
 import torch
@@ -11,9 +11,11 @@ from seqsym.scores.model import ScoredModel
 from seqsym.scores.score import Column, Panel, Scores, Splits, score
 
 PER_FACTOR = 256
+"""Each factor is moved alone in this many sequences."""
 OF_FACTOR, OF_BLOCK = 0.2, 1 / 3
-"""A block follows a factor if it moves this much, of the most that the factor moves any block,
-and of the most that any factor moves the block."""
+"""A block follows a factor if the factor moves it by more than both of these shares. The first is a
+share of the most that this factor moves any block, and the second of the most that any factor moves
+this block."""
 
 
 BLOCKS = Panel(
@@ -63,7 +65,7 @@ def blocks(model: ScoredModel, splits: Splits) -> Scores | None:
 def _movement(
     model: ScoredModel, generator: Generator, basis: Basis, all_frames: bool
 ) -> dict[str, list[float]]:
-    """How far each block moves when each factor moves alone."""
+    """Return, for each factor, how far each block moves when that factor moves alone."""
 
     def in_blocks(factors: Factors) -> Tensor:
         return in_basis(
@@ -90,7 +92,7 @@ def _follows(movement: dict[str, list[float]], name: str, block: int) -> bool:
 
 
 def only_blocks(matrices: Tensor, change: Tensor, chosen: list[list[int]]) -> Tensor:
-    """The matrices with all but these blocks set to the identity."""
+    """Return the matrices with every block but the `chosen` ones set to the identity."""
     change = change.cpu().double()
     split = in_basis(change, matrices.cpu().double())
     kept = torch.eye(len(change)).to(split).repeat(len(split), 1, 1)

@@ -1,4 +1,4 @@
-"""Simultaneous block diagonalisation. docs/scores.md describes the search."""
+"""This module block-diagonalises many matrices at once. docs/scores.md describes the search."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,19 +14,21 @@ MAX_SIZE = 128
 COMPONENTS = 64
 STARTS = 8
 ROUNDS = ((250, 0.02), (150, 0.005))
-"""Adam's steps and first rate."""
+"""Each round of the search takes this many steps of Adam, from this learning rate down to zero."""
 
 
 @dataclass(frozen=True)
 class Basis:
+    """A change of basis splits a family of matrices into the same diagonal blocks."""
+
     change_of_basis: Any
-    """U, such that each U·M·U⁻¹ is block-diagonal. An array or a tensor, as the matrices were."""
+    """This U makes each U·M·U⁻¹ block-diagonal. It is an array or a tensor, as each M was."""
     blocks: list[list[int]]
-    """The rows of each block. The blocks that move most come first."""
+    """Each block is a list of row numbers. The blocks that move most come first."""
 
 
 def block_loss(matrices: Tensor) -> Tensor:
-    """The paper's measure, for each matrix: 0 for a diagonal one, more the more its rows mix."""
+    """Return the paper's measure of each matrix, which is 0 if diagonal and grows as rows mix."""
     shared = matrices.abs() @ matrices.abs().mT
     degrees = shared.sum(-1)
     return torch.where(degrees > 0, 1 - shared.diagonal(dim1=-2, dim2=-1) / degrees, 0).sum(-1)
@@ -77,26 +79,29 @@ def _checked(matrices: Any) -> Tensor:
 
 
 def _traceless(family: Tensor) -> Tensor:
-    """Without each matrix's multiple of the identity, which is the same in every basis."""
+    """Take from each matrix its multiple of the identity, which is the same in every basis."""
     means = family.diagonal(dim1=1, dim2=2).mean(1)
     return family - means[:, None, None] * torch.eye(family.shape[1])
 
 
 def _components(family: Tensor) -> Tensor:
-    """A few matrices that stand for all: the principal components, in which noise averages out."""
+    """Return the family's principal components: a few matrices in which the noise averages out."""
     _, weights, directions = torch.linalg.svd(_traceless(family).flatten(1), full_matrices=False)
     components = (weights[:, None] * directions)[:COMPONENTS].unflatten(1, family.shape[1:])
     return components / components.norm().clamp_min(1e-12)
 
 
 def _spread(components: Tensor) -> Tensor:
-    """The summed size of the entries off the diagonal. Like any L1 norm, it is least if few."""
+    """Return the L1 norm of the entries off the diagonal, which is least where they are sparse."""
     sizes = (components.square().sum(0) + 1e-10).sqrt()
     return sizes.sum() - sizes.trace()
 
 
 def _start(components: Tensor) -> Tensor:
-    """Each eigenvector of a random mixture lies within one block. Keep the best of a few."""
+    """Return a first change of basis, made of the eigenvectors of a random mixture of the matrices.
+
+    Each such eigenvector lies within one block. A few mixtures are tried, and the best is kept.
+    """
     draws, size = torch.Generator().manual_seed(0), components.shape[1]
     starts = [torch.eye(size, dtype=torch.double)]
     for weights in torch.randn(STARTS, len(components), 1, 1, generator=draws):
@@ -134,7 +139,7 @@ def _read_blocks(family: Tensor, threshold: float) -> list[list[int]]:
 
 
 def _polish(components: Tensor, blocks: list[list[int]]) -> Tensor:
-    """With the blocks known, least squares removes what is left outside them."""
+    """Return a small change of basis that removes, by least squares, what is outside the blocks."""
     size = components.shape[1]
     outside = torch.ones(size, size, dtype=torch.double)
     for rows in blocks:

@@ -1,4 +1,4 @@
-"""Prediction and equivariance error, by horizon."""
+"""These scores are the errors of predicted frames, at each horizon."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,17 +27,30 @@ EQUIVARIANCE = Column(
     "The same, when the last context frame is moved by the transition of its partner: another "
     "object that moves in the same way.",
 )
+FAR = Column(
+    "far_error",
+    "far",
+    ("test", "equivariance_error"),
+    "The mean of the equivariance error over all horizons. It shows whether a transition can be "
+    "applied again and again.",
+    over_horizons=True,
+)
 UNRELATED = Column(
     "unrelated_error",
     "unrelated",
     ("test", "unrelated_error", 0),
-    "The same with the transition of a stranger, which moves in another way. It is a control, and "
-    "ranks nothing: an equivariance error near it is chance.",
+    "The error of the next frame with the transition of a stranger, which moves in another way. It "
+    "is a control, and ranks nothing: an equivariance error near it is chance.",
     better=None,
 )
+CLIP = "clip"
+"""Beside the errors of each test sequence, this key holds the clip that it is a window of."""
 _ERROR = "An error is the squared difference on a scale of 0 to 1, summed over a frame."
 ERRORS = Panel(
-    "errors", "", f"{_ERROR} These are on the test split.", (PREDICTION, EQUIVARIANCE, UNRELATED)
+    "errors",
+    "",
+    f"{_ERROR} These are on the test split.",
+    (PREDICTION, EQUIVARIANCE, FAR, UNRELATED),
 )
 VAL_ERRORS = Panel(
     "errors",
@@ -81,20 +94,28 @@ def errors(model: ScoredModel, splits: Splits) -> Scores:
     for name in ("test", "val", "long"):
         if (sequences := splits(name)) is None:
             continue
-        each = _errors(model, sequences)
+        each = sequence_errors(model, sequences)
         scores.add(name, **{kind: _mean(values) for kind, values in each.items()})
         if name == "test":
             scores.pairs = {kind: values[:, 0] for kind, values in each.items()}
+            if each and sequences.recipe.family == "clips":
+                scores.pairs[CLIP] = _clips(sequences)
             if model.can("rollout") and not sequences.split.paired:
                 scores.skip("equivariance", "the data has no `group` of sequences that move alike")
     return scores
 
 
+def _clips(windows: Sequences) -> Tensor:
+    """Return the clip that each window was cut from. Both of a pair get the first one's clip."""
+    clips = torch.cat([torch.as_tensor(windows.batch(chunk).object) for chunk in windows.chunks()])
+    return clips[torch.arange(len(clips)) // 2 * 2] if windows.split.paired else clips
+
+
 UNSEEN = Panel(
     "unseen",
     "objects and speeds that training never showed",
-    "Prediction and equivariance error one step ahead, on other kinds of object, and at speeds of "
-    "1 to 1.5 times training's largest.",
+    "These are the prediction and equivariance errors one step ahead, on other kinds of object, "
+    "and at speeds of 1 to 1.5 times training's largest.",
     [
         Column(
             f"unseen_{what}_{error.key}", f"{what}: {error.title}", (f"unseen-{what}", error.key, 0)
@@ -105,22 +126,24 @@ UNSEEN = Panel(
 )
 
 
-@score(needs=["predict"], panels=lambda _: [UNSEEN])
+@score(panels=lambda _: [UNSEEN])
 def unseen(model: ScoredModel, splits: Splits) -> Scores:
     scores = Scores()
     for name in ("unseen-object", "unseen-speed"):
-        if sequences := splits(name):
-            each = _errors(model, sequences, horizon=1)
+        if model.draws_frames and (sequences := splits(name)):
+            each = sequence_errors(model, sequences, horizon=1)
             scores.add(
                 name, **{k: _mean(each[k]) for k in (PREDICTION.key, EQUIVARIANCE.key) if k in each}
             )
     return scores
 
 
-def _errors(
+def sequence_errors(
     model: ScoredModel, sequences: Sequences, horizon: int | None = None
 ) -> dict[str, Tensor]:
-    """Of each kind that the model can have: sequences × horizons, in the order of their indices."""
+    """Return each kind of error that the model can have, as sequences × horizons in index order."""
+    if model.can("act"):
+        return _errors_given_the_motion(model, sequences, horizon)
     found: dict[str, Tensor] = {}
     # Equivariance comes first, while the model has seen nothing of the split.
     if sequences.split.paired and len(sequences) > 1 and model.can("rollout"):
@@ -140,14 +163,36 @@ def _prediction_errors(model: ScoredModel, sequences: Sequences, horizon: int | 
         frames = model.frames(sequences, indices)
         truth = model.future(frames, horizon)
         chunks.append(indices)
-        errors.append(frame_error(model.predict(model.shown(frames), truth.shape[1]), truth))
+        errors.append(
+            frame_error(model.forecast(sequences, indices, frames, truth.shape[1]), truth)
+        )
     return _in_order(chunks, errors)
+
+
+def _errors_given_the_motion(
+    model: ScoredModel, sequences: Sequences, horizon: int | None
+) -> dict[str, Tensor]:
+    """Partners have the same actions, so the equivariance error is the prediction error."""
+    found = {PREDICTION.key: _prediction_errors(model, sequences, horizon)}
+    if sequences.split.length_like != "test":
+        return found
+    found[EQUIVARIANCE.key] = found[PREDICTION.key]
+    if len(sequences) > 3:
+        chunks, errors = list(model.chunks(sequences, "unrelated")), []
+        for indices in chunks:
+            frames = model.frames(sequences, indices)
+            truth, others = model.future(frames, horizon), (indices + 2) % len(sequences)
+            errors.append(
+                frame_error(model.forecast(sequences, others, frames, truth.shape[1]), truth)
+            )
+        found[UNRELATED.key] = _in_order(chunks, errors)
+    return found
 
 
 def _equivariance_errors(
     model: ScoredModel, pairs: Sequences, horizon: int | None
 ) -> dict[str, Tensor]:
-    """The errors of rollouts by the partner's transition, and by a stranger's.
+    """Return the errors of rollouts by the partner's transition, and by a stranger's.
 
     A model could do better than the transition it is given by remembering a sequence's own
     context. So the first of each pair is rolled out before the model has seen that context, and
@@ -175,7 +220,7 @@ def _equivariance_errors(
 def _rolled_out(
     model: ScoredModel, pairs: Sequences, indices: Integers, horizon: int | None
 ) -> Tensor:
-    """B × 2 × horizons: the errors with each partner's transition, and with another's."""
+    """Return the errors by the partner's transition and by a stranger's, as B × 2 × horizons."""
     frames, partners = model.frames(pairs, indices), model.frames(pairs, indices ^ 1)
     truth, moves = model.future(frames, horizon), model.transition(model.shown(partners))
     errors = [

@@ -1,4 +1,4 @@
-"""Scores of the transition matrices themselves: their structure, and the group laws."""
+"""These scores judge the transition matrices themselves, by their structure and the group laws."""
 
 from collections.abc import Callable
 
@@ -75,7 +75,10 @@ def laws(model: ScoredModel, splits: Splits) -> Scores | None:
 def split_matrices(
     model: ScoredModel, sequences: Sequences, all_frames: bool = False
 ) -> Tensor | None:
-    """Each sequence's M, in index order, from its context or else from `all_frames`."""
+    """Return each sequence's M in index order, or None if the model has no finite ones.
+
+    M is fitted to the context frames, or to the whole sequence if `all_frames` is true.
+    """
     order, found = [], []
     for indices in model.chunks(sequences, "transitions"):
         frames = model.frames(sequences, indices)
@@ -90,7 +93,7 @@ def split_matrices(
 def motion_matrices(
     model: ScoredModel, generator: Generator, factors: Factors, all_frames: bool = False
 ) -> Tensor:
-    """The same for motions made to order, of a model that is known to have an M."""
+    """Render sequences with these factors, and return the M of each. The model must have an M."""
     found = []
     for rows in generator.chunks(len(factors.object)):
         frames = as_floats(generator.render(factors.rows(list(rows)), model.device))
@@ -101,19 +104,19 @@ def motion_matrices(
 
 
 def orthogonality(matrices: Tensor) -> float:
-    """The mean of ‖I − M·Mᵀ‖²."""
+    """Return the mean of ‖I − M·Mᵀ‖²."""
     matrices = in_float64(matrices)
     identity = torch.eye(matrices.shape[-1], device=matrices.device)
     return float((identity - matrices @ matrices.mT).square().sum((1, 2)).mean())
 
 
 def against_chance(related: float | Tensor, unrelated: float | Tensor) -> float | None:
-    """0 is perfect and 1 is chance. A model whose M never varies has no such score."""
+    """Return a ratio that is 0 if perfect and 1 at chance, or None if M never varies."""
     return float(related / unrelated) if unrelated > 1e-12 else None
 
 
 def transition_distance(first: Tensor, second: Tensor) -> tuple[Tensor, float | None]:
-    """The mean of (M − M′)² over pairs, and its sum relative to that of unrelated sequences."""
+    """Return the mean of (M − M′)² over pairs, and its sum relative to that between strangers."""
     related, unrelated = ((first - other).square().mean(0) for other in (second, second.roll(1, 0)))
     return related, against_chance(related.sum(), unrelated.sum())
 
@@ -138,7 +141,7 @@ def group_laws(model: ScoredModel, generator: Generator) -> dict[str, float | No
 
 
 def _eigenvalue_distance(first: Tensor, second: Tensor) -> Tensor:
-    """Summed squared distances, with each row's eigenvalues paired off in the closest way."""
+    """Sum the squared distances between eigenvalues, which are paired off in the closest way."""
     gaps = torch.linalg.eigvals(first)[:, :, None] - torch.linalg.eigvals(second)[:, None, :]
     costs = gaps.abs().square().numpy()
     return torch.tensor(sum(cost[linear_sum_assignment(cost)].sum() for cost in costs))

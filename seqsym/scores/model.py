@@ -1,7 +1,7 @@
-"""A model as the scores see it: every answer that it gives is checked."""
+"""The scores call a model through `ScoredModel`, which checks every answer that it gives."""
 
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -15,37 +15,79 @@ from torch import Tensor, nn
 from seqsym.baselines.method import Task, as_matrices, can, predict
 from seqsym.console import notice, progress
 from seqsym.errors import SeqsymError
+from seqsym.generators.actions import Actions
 from seqsym.generators.draws import Draws
 from seqsym.generators.sequences import Indices, Sequences, as_floats, index_array
 from seqsym.plugins import explained
 from seqsym.sources.source import Integers
 
 BATCH_VALUES = 1 << 20
-"""Pixel values in one batch of sequences. On a CPU, larger batches are slower."""
-TRIAL_SEQUENCES = 5
-"""Unlike the sizes of the other axes, so that two swapped axes are noticed."""
+"""A batch of sequences has about this many pixel values. On a CPU, larger batches are slower."""
 
 
 @dataclass
 class ScoredModel:
-    """It has a method's calls, with the same arguments."""
+    """This wraps a model, and offers a method's calls with the same arguments."""
 
     model: Any
     name: str
     context: int
-    """How many frames it is shown."""
+    """The model is shown this many frames of each sequence."""
     device: torch.device
     most_frames: int | None = None
-    """That one call may take and give, so that scoring fits in the memory that training did."""
+    """One call takes and gives at most this many frames, so that scoring needs no more memory than
+    training did."""
     horizon: int | None = None
-    """The furthest step that is scored, if not the last that a split has."""
+    """Errors are taken up to this many steps ahead. None means as far as each split goes."""
     remembers: bool = False
-    """Whether it has been caught giving two answers to one rollout."""
+    """This becomes true once the model has given two different answers to the same rollout."""
     warned: bool = False
+    """This becomes true once the user has been warned that the model's frames are not in 0…1."""
+
+    readout: Any = None
+    """This module draws frames from the features of a model that has no decoder."""
+    actions: Actions | None = None
+    """These are the data's actions, for a model that is given the motion."""
 
     def can(self, call: str) -> bool:
-        """Whether the model has this call."""
-        return can(self.model, call)
+        """Return whether the model has this call, or gets it from its readout.
+
+        A model that is given the motion is scored by `act` and `features` alone.
+        """
+        if can(self.model, "act"):
+            return call in ("act", "features") and can(self.model, call)
+        return can(self.model, call) or (
+            self.readout is not None and call in ("rollout", "predict")
+        )
+
+    @property
+    def draws_frames(self) -> bool:
+        return self.can("predict") or self.can("act")
+
+    @property
+    def needs_readout(self) -> bool:
+        moves_features = all(map(self.can, ("features", "transition", "move_features")))
+        return moves_features and not self.draws_frames
+
+    def true_actions(self, sequences: Sequences, indices: Indices) -> Tensor:
+        """Return the actions of these sequences, from the last context frame on."""
+        if self.actions is None:
+            raise SeqsymError(f"{self.name} needs actions, and this data has none.")
+        return self.actions.of(sequences.batch(indices))[:, self.context - 1 :].to(self.device)
+
+    def moves(self, sequences: Sequences, indices: Indices) -> Tensor:
+        """Return what `rollout` takes for these sequences: their transitions, or their actions."""
+        if self.can("act"):
+            return self.true_actions(sequences, indices)
+        return self.transition(self.shown(self.frames(sequences, indices)))
+
+    def forecast(
+        self, sequences: Sequences, indices: Indices, frames: Tensor, steps: int
+    ) -> Tensor:
+        """Predict what follows the context of these sequences, whose `frames` are at hand."""
+        if self.can("act"):
+            return self.rollout(self.last_shown(frames), self.moves(sequences, indices), steps)
+        return self.predict(self.shown(frames), steps)
 
     def features(self, frame: Tensor) -> Tensor:
         return self._call("features", "B × D numbers", (None,), 1, frame)
@@ -57,7 +99,7 @@ class ScoredModel:
         return self._call("transition", "one tensor with B first", None, context.shape[1], context)
 
     def matrices(self, context: Tensor) -> Tensor | None:
-        """The M that the model finds in these frames, if it is a model that has one."""
+        """Return the matrices M that the model finds in these frames, or None if it has no M."""
         return self.matrices_in(self.transition(context)) if self.can("transition") else None
 
     def matrices_in(self, moves: Tensor) -> Tensor | None:
@@ -66,22 +108,33 @@ class ScoredModel:
         return as_matrices(None, moves)
 
     def predict(self, context: Tensor, steps: int) -> Tensor:
-        return self._film("predict", steps, context.shape[1], context)
+        if self.readout is not None:
+            return self.rollout(context[:, -1], self.transition(context), steps)
+        return self._film("predict", steps, context.shape[1], context, steps)
 
     def rollout(self, frame: Tensor, moves: Tensor, steps: int) -> Tensor:
-        return self._film("rollout", steps, 1, frame, moves)
+        if self.can("act"):
+            return self._film("act", steps, 1, frame, moves[:, :steps])
+        if self.readout is None:
+            return self._film("rollout", steps, 1, frame, moves, steps)
+        features, drawn = self.features(frame), []
+        for _ in range(steps):
+            features = self.move_features(features, moves)
+            drawn.append(self.readout(features))
+        return torch.stack(drawn, dim=1)
 
-    def _film(self, call: str, steps: int, shown: int, *given: Tensor) -> Tensor:
+    def _film(self, call: str, steps: int, shown: int, *given: Any) -> Tensor:
         shape = (steps, *given[0].shape[-3:])
         wanted = f"B × steps × C × H × W frames (here {_spelt((len(given[0]), *shape))})"
-        frames = self._call(call, wanted, shape, shown + steps, *given, steps)
+        frames = self._call(call, wanted, shape, shown + steps, *given)
         if frames.is_complex():
             raise SeqsymError(
                 f"{self.name}.{call}() must give real numbers, and it gave complex ones. "
                 "Take their real part, or their size."
             )
         frames = frames.float()
-        # A decoder with no bound strays a little, or far ahead; the next frame shows its scale.
+        # An unbounded decoder may stray a little from 0…1, and a long way at far horizons. So only
+        # the first predicted frame is used to tell whether the model works on another scale.
         low, high = map(float, frames[:, 0].aminmax())
         if not self.warned and (high > 16 or float((frames[:, 0] < -0.2).float().mean()) > 0.05):
             self.warned = True
@@ -94,14 +147,18 @@ class ScoredModel:
     def _call(
         self, call: str, wanted: str, shape: Sequence[int | None] | None, frames: int, *given: Any
     ) -> Tensor:
-        """`shape` and `frames` are of one sequence. None is any size, or any shape."""
+        """Make a call, in as many parts as memory needs, and check the shape of its answer.
+
+        `shape` is that of the answer for one sequence, where None allows any size, or any shape.
+        `wanted` says the same in words. The call takes and gives `frames` frames for a sequence.
+        """
         own: Any = partial(predict, self.model) if call == "predict" else getattr(self.model, call)
         total = len(given[0])
         calls = max(1, min(-(-total * frames // (self.most_frames or total * frames)), total // 2))
         parts = (x.tensor_split(calls) if isinstance(x, Tensor) else [x] * calls for x in given)
         answers = []
         for some in zip(*parts, strict=True):
-            # Copies, since a method may work in place, and the same frames are used again.
+            # The method gets copies, since it may work in place and we use the frames again.
             with explained(f"{self.name}.{call}()"):
                 found = own(*(x.clone() if isinstance(x, Tensor) else x for x in some))
             count = len(some[0])
@@ -113,42 +170,14 @@ class ScoredModel:
             answers.append(found.to(self.device))
         return torch.cat(answers) if calls > 1 else answers[0]
 
-    def try_calls(self, frames: Tensor, lengths: Iterable[int]) -> None:
-        """Make each call as scoring will, on splits of these lengths, so a mistake shows early."""
-        if not self.can("transition") and (
-            mover := next(filter(self.can, ("rollout", "move_features")), None)
-        ):
-            raise SeqsymError(
-                f"{self.name} has {mover}() but no transition() to give it moves. Add one."
-            )
-        if not any(map(self.can, ("predict", "transition", "features"))):
-            raise SeqsymError(
-                f"{self.name} has nothing to score. Add predict(), transition() or features()."
-            )
-        context, last = self.shown(frames), self.last_shown(frames)
-        with scoring(self.model):
-            features = self.features(last) if self.can("features") else None
-            if self.can("transition"):
-                self.matrices_in(moves := self.transition(context))
-            if features is not None and self.can("move_features"):
-                self.move_features(features, moves)
-            for steps in dict.fromkeys([2, 1, *(length - self.context for length in lengths)]):
-                if self.can("rollout"):
-                    self.rollout(last, moves, steps)
-                if self.can("predict"):
-                    self.predict(context, steps)
-            if getattr(self.model, "any_context", False):
-                longest = torch.arange(next(iter(lengths))) % frames.shape[1]
-                self.matrices(frames[:, longest])
-
     def future(self, frames: Tensor, horizon: int | None = None) -> Tensor:
-        """The frames of whole sequences that are scored."""
+        """Return the frames that follow the context, as far as the horizon that is scored."""
         return frames[:, self.context :][:, : horizon or self.horizon]
 
     def chunks(
         self, sequences: Sequences, title: str, indices: range | None = None
     ) -> Iterator[Integers]:
-        """A split's indices in batches; shuffled, so that no model sees what is a pair."""
+        """Yield a split's indices in shuffled batches, so that no model sees which are pairs."""
         chosen = index_array(range(len(sequences)) if indices is None else indices)
         shuffled = chosen[Draws(0, sequences.split.name, chosen).bits(title).argsort()]
         size = max(2, BATCH_VALUES // (sequences.length * prod(sequences.frame_shape)))
@@ -158,11 +187,11 @@ class ScoredModel:
                 bar.advance(len(chunk))
 
     def frames(self, sequences: Sequences, indices: Indices) -> Tensor:
-        """Sequences as a method takes them: floats in 0…1, B × T × C × H × W."""
+        """Return sequences as a method takes them: floats in 0…1, B × T × C × H × W."""
         return as_floats(sequences.batch(indices, self.device).frames)
 
     def shown(self, frames: Tensor) -> Tensor:
-        """The context of whole sequences; a copy, as a view would carry their future with it."""
+        """Return a copy of the context frames. A view would let a model reach the later frames."""
         return frames[:, : self.context].clone()
 
     def last_shown(self, frames: Tensor) -> Tensor:
@@ -170,7 +199,10 @@ class ScoredModel:
 
 
 def most_frames(task: Task, batch_size: int) -> int:
-    """With no gradients to keep, a frame takes under half the memory that it does in training."""
+    """Return how many frames one call may handle in scoring.
+
+    With no gradients to keep, a frame takes under half the memory that it does in training.
+    """
     return max(64, 2 * batch_size * (task.context + task.predicted))
 
 
@@ -192,15 +224,17 @@ def _spelt(shape: tuple[int, ...]) -> str:
 
 @contextmanager
 def tf32(allowed: bool) -> Iterator[None]:
-    """torch has an older and a newer way to say this, and raises where the two disagree.
+    """Allow or forbid TF32 arithmetic inside a `with` statement.
 
-    So both are set, the older first, and both are put back as they were.
+    torch has an older and a newer setting for this, and raises an error where the two disagree. So
+    both are set, the older first, and both are put back as they were.
     """
     backends: Any = torch.backends
     matmuls, cudnn = [backends.cuda.matmul, backends.mkldnn.matmul], backends.cudnn
     parts = [*matmuls, cudnn.conv, cudnn.rnn, backends.mkldnn.conv, backends.mkldnn.rnn]
     newer = [part.fp32_precision for part in parts]
-    for part in parts:  # so that the older setting can be read, whatever the user has mixed
+    # torch refuses to tell the older setting while the newer ones differ among themselves.
+    for part in parts:
         part.fp32_precision = "ieee"
     older = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("high" if allowed else "highest")
@@ -217,7 +251,7 @@ def tf32(allowed: bool) -> Iterator[None]:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seeds torch, NumPy and `random` for the block, and leaves the caller's as they were."""
+    """Seed torch, NumPy and `random` inside a `with` statement, and restore their states after."""
     devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     python, numpy = random.getstate(), np.random.get_state()
     apple = torch.mps.get_rng_state() if torch.backends.mps.is_available() else None
@@ -236,7 +270,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 @contextmanager
 def scoring(model: object) -> Iterator[None]:
-    """Full float32, no gradients, evaluation mode, and the same random numbers every time."""
+    """Run a model in evaluation mode and full float32, with no gradients and a fixed seed."""
     modes = {m: m.training for m in model.modules()} if isinstance(model, nn.Module) else {}
     if isinstance(model, nn.Module):
         model.eval()

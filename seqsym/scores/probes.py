@@ -1,18 +1,19 @@
-"""Linear probes: what can be read from a transition, and from a frame's latent."""
+"""Probes measure what can be read from a transition, and from a frame's latent."""
 
 import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import r2_score
+from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
@@ -24,25 +25,41 @@ from seqsym.scores.ridge import ridge
 from seqsym.scores.score import Column, Metrics, Panel, Scores, Splits, dig, score
 
 Array = NDArray[Any]
+Form = tuple[str, float | None]
+"""A factor's velocity is regressed as the (cos, sin) of a turn with this period, or with None as
+the signed speed."""
 
 CLASS_ITERATIONS = 200
+HIDDEN, MLP_EPOCHS = 256, 30
 FEWEST = 10
-"""Sequences that a probe can be fitted to."""
+"""A probe needs at least this many sequences to be fitted to."""
+DEFINITION = 2
+"""Results record this number with the transition probe, and those that lack it have the first
+definition. That one differs for a transition that is no matrix: it read the method's features in
+the transition's place, and regressed a circular speed only as (cos, sin)."""
 
 
 _MOTION, _CLASS = ("probe-test", "transition_probe"), ("probe-test", "class_probe")
 TRANSITION_PROBE = Column("transition_probe", "mean", (*_MOTION, "mean"), decimals=3)
+_MLP = ("probe-test", "mlp_probe")
+MLP_PROBE = Column("mlp_probe", "mean", (*_MLP, "mean"), decimals=3)
 CLASS_PROBE = Column(
     "class_probe",
     "class accuracy",
     (*_CLASS, "accuracy"),
     "The accuracy of a linear classifier of the object, on the first frame's latent. Chance is one "
-    "over the number of classes. Higher means that the latent keeps more of the object; it ranks "
-    "nothing.",
+    "over the number of classes: 0.1 for the ten digits, 0.2 for smallnorb, 0.25 for 3dshapes and "
+    "0.33 for solids. Higher means that the latent keeps more of the object; it ranks nothing.",
     None,
     3,
     most=1,
 )
+
+
+def definition(metrics: Metrics) -> int:
+    """Return which definition of the transition probe these metrics have."""
+    probes = (dig(metrics, (split, TRANSITION_PROBE.key)) for split in ("probe-test", "val"))
+    return next((probe.get("definition", 1) for probe in probes if probe), DEFINITION)
 
 
 def factor_columns(runs: Sequence[Metrics]) -> list[Column]:
@@ -65,7 +82,16 @@ def _panels(runs: Sequence[Metrics]) -> list[Panel]:
         CLASS_PROBE,
         Column("class_probe_features", "class inputs", (*_CLASS, "features"), "", None, 0),
     )
-    return [Panel("probes", "probes", about, columns)]
+    about_mlp = (
+        f"This is the transition probe with a hidden layer of {HIDDEN}, for methods that have no "
+        "transition. No linear map of two latents can read a speed of angle or hue, but this can."
+    )
+    names = dict.fromkeys(name for run in runs for name in dig(run, (*_MLP, "factors")) or ())
+    of_mlp = [Column(f"mlp_probe_{n}", n, (*_MLP, "factors", n), decimals=3) for n in names]
+    return [
+        Panel("probes", "probes", about, columns),
+        Panel("probes", "MLP probe", about_mlp, [*of_mlp, MLP_PROBE]),
+    ]
 
 
 @score(panels=_panels)
@@ -75,9 +101,11 @@ def probes(model: ScoredModel, splits: Splits) -> Scores | None:
         return None
     scores, train = Scores(), read(model, fitted_on)
     tests = {name: read(model, split) for name in ("probe-test", "val") if (split := splits(name))}
-    if not model.can("predict") and any(one.motion is None for one in (train, *tests.values())):
+    if not model.draws_frames and any(one.motion is None for one in (train, *tests.values())):
         return Scores(diverged="features or transitions")
-    if isinstance(fitted_on.recipe, UnnamedRecipe):
+    if model.can("act"):
+        scores.skip("transition probe", "a method that is given the motion infers none")
+    elif isinstance(fitted_on.recipe, UnnamedRecipe):
         scores.skip("transition probe", "it needs the dataset's family, to be named with --dataset")
     elif not _moving(train):
         scores.skip("transition probe", "the data has no `velocity` that varies")
@@ -87,6 +115,10 @@ def probes(model: ScoredModel, splits: Splits) -> Scores | None:
         periods = fitted_on.recipe.PERIODS
         for name, found in transition_probe(train, tests, periods, model.device).items():
             scores.add(name, transition_probe=found)
+        for name, found in (
+            {} if model.can("transition") else mlp_probe(train, tests, periods).items()
+        ):
+            scores.add(name, mlp_probe=found)
     if model.can("features") and len(np.unique(train.label)) < 2:
         scores.skip("class probe", "the data has no `label` with two classes or more")
     elif "probe-test" in tests:
@@ -96,10 +128,14 @@ def probes(model: ScoredModel, splits: Splits) -> Scores | None:
 
 @dataclass
 class Readings:
-    """What a model makes of each sequence of a split, beside the truth."""
+    """These are what a model makes of each sequence of a split, with the true labels."""
 
     motion: Array | None
+    """The transition probe reads these numbers. They are None if any of them is not finite."""
+    is_free_form: bool
+    """This is true if `motion` comes from a transition that is no matrix."""
     first_frame: Array | None
+    """The class probe reads these numbers, which are the features of the first frame."""
     velocity: dict[str, Array]
     label: Array
 
@@ -109,22 +145,26 @@ def read(model: ScoredModel, sequences: Sequences) -> Readings:
     for indices in model.chunks(sequences, "probes"):
         batch = sequences.batch(indices, model.device)
         context = model.shown(as_floats(batch.frames))
-        motions.append(_motion(model, context))
+        motion, is_free_form = _motion(model, context)
+        motions.append(motion.cpu())
         if model.can("features"):
             firsts.append(model.features(context[:, 0]).cpu())
         truths.append((batch.velocity, batch.label))
     velocities, labels = zip(*truths, strict=True)
     velocity = {name: torch.cat([v[name] for v in velocities]).numpy() for name in velocities[0]}
-    return Readings(_joined(motions), _joined(firsts), velocity, torch.cat(labels).numpy())
+    label = torch.cat(labels).numpy()
+    return Readings(_joined(motions), is_free_form, _joined(firsts), velocity, label)
 
 
-def _motion(model: ScoredModel, context: Tensor) -> Tensor:
-    """M; else the last two context latents; else whatever its transition is."""
-    if (matrices := model.matrices(context)) is not None:
-        return matrices.cpu()
-    if model.can("features"):
-        return torch.cat([model.features(context[:, t]) for t in (-2, -1)], dim=1).cpu()
-    return model.transition(context).cpu()
+def _motion(model: ScoredModel, context: Tensor) -> tuple[Tensor, bool]:
+    """Return what the transition probe reads, and whether that is a transition but no matrix.
+
+    A method with no transition is probed on the features of its last two context frames.
+    """
+    if not model.can("transition"):
+        return torch.cat([model.features(context[:, t]) for t in (-2, -1)], dim=1), False
+    matrices = model.matrices_in(moves := model.transition(context))
+    return (moves, True) if matrices is None else (matrices, False)
 
 
 def _joined(parts: list[Tensor]) -> Array | None:
@@ -142,47 +182,96 @@ def _moving(readings: Readings) -> list[str]:
 def transition_probe(
     train: Readings, tests: dict[str, Readings], periods: Mapping[str, float], device: torch.device
 ) -> dict[str, dict[str, Any]]:
-    """1 − R² of a ridge regression to each velocity that varies, on each of `tests`."""
+    """Return, for each of `tests`, 1 − R² of a ridge regression to each velocity that varies."""
     moving = _moving(train)
     if train.motion is None or not moving or len(train.label) < FEWEST:
         return {}
-    owners = np.array([name for name in moving for _ in range(2 if name in periods else 1)])
-    fit = partial(ridge, train.motion, _targets(train, moving, periods))
+    # A matrix holds a turn as its cosine and sine. Another transition may hold the speed itself.
+    forms: list[Form] = [(name, periods.get(name)) for name in moving]
+    forms += [(name, None) for name in moving if name in periods and train.is_free_form]
+    owners = np.repeat(np.arange(len(forms)), [2 if period else 1 for _, period in forms])
+
+    def unexplained(truth: Array, guess: Array) -> list[float]:
+        """Return 1 − R² for each of the forms."""
+        missed = 1 - r2_score(truth, guess, multioutput="raw_values")
+        return [float(missed[owners == form].mean()) for form in range(len(forms))]
+
+    targets = _targets(train, forms)
     try:
-        weights, offset = fit(device)
-    except torch.OutOfMemoryError:  # the Gram matrix of 16,384 features is 2 GB
-        weights, offset = fit(torch.device("cpu"))
+        fit = ridge(train.motion, targets, device)
+    except torch.OutOfMemoryError:  # The Gram matrix of 16,384 features takes 2 GB.
+        fit = ridge(train.motion, targets, torch.device("cpu"))
+    trial = unexplained(targets[-len(fit.held_out) :], fit.held_out)
+    chosen = {
+        name: min((n for n, form in enumerate(forms) if form[0] == name), key=trial.__getitem__)
+        for name in moving
+    }
 
     found = {}
     for split, test in tests.items():
         if test.motion is None or len(test.label) < 2:
             continue
-        guess = test.motion @ weights + offset
-        missed = 1 - r2_score(_targets(test, moving, periods), guess, multioutput="raw_values")
-        factors = {name: float(missed[owners == name].mean()) for name in moving}
-        mean = sum(factors.values()) / len(factors)
-        found[split] = {"mean": mean, "factors": factors, "features": len(weights)}
+        missed = unexplained(_targets(test, forms), test.motion @ fit.weights + fit.offset)
+        factors = {name: missed[form] for name, form in chosen.items()}
+        found[split] = {
+            "mean": sum(factors.values()) / len(factors),
+            "factors": factors,
+            "features": len(fit.weights),
+            "definition": DEFINITION,
+        }
     return found
 
 
-def _targets(readings: Readings, names: list[str], periods: Mapping[str, float]) -> Array:
+def mlp_probe(
+    train: Readings, tests: dict[str, Readings], periods: Mapping[str, float]
+) -> dict[str, dict[str, Any]]:
+    """Return, for each of `tests`, 1 − R² of a network with one hidden layer, for each velocity."""
+    forms: list[Form] = [(name, periods.get(name)) for name in _moving(train)]
+    if train.motion is None or not forms or len(train.label) < 2 * FEWEST:
+        return {}
+    # A tenth of the sequences is held out, and the epoch that does best on them is kept.
+    network = MLPRegressor(
+        hidden_layer_sizes=(HIDDEN,), max_iter=MLP_EPOCHS, early_stopping=True, random_state=0
+    )
+    probe = TransformedTargetRegressor(
+        make_pipeline(StandardScaler(), network), transformer=StandardScaler()
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # The limit is part of the definition.
+        probe.fit(train.motion, _targets(train, forms).astype(np.float32))
+
+    owners, found = (
+        np.repeat([n for n, _ in forms], [2 if period else 1 for _, period in forms]),
+        {},
+    )
+    for split, test in tests.items():
+        if test.motion is not None and len(test.label) > 1:
+            guess = probe.predict(test.motion)
+            missed = 1 - r2_score(_targets(test, forms), guess, multioutput="raw_values")
+            factors = {name: float(missed[owners == name].mean()) for name, _ in forms}
+            found[split] = {"mean": sum(factors.values()) / len(factors), "factors": factors}
+    return found
+
+
+def _targets(readings: Readings, forms: Sequence[Form]) -> Array:
     columns = []
-    for name in names:
+    for name, period in forms:
         velocity = readings.velocity[name].astype(float)
-        turn = 2 * math.pi * velocity / periods.get(name, 1)
-        columns += [np.cos(turn), np.sin(turn)] if name in periods else [velocity]
+        turn = 2 * math.pi * velocity / (period or 1)
+        columns += [np.cos(turn), np.sin(turn)] if period else [velocity]
     return np.stack(columns, axis=1)
 
 
 def class_probe(train: Readings, test: Readings) -> dict[str, Any] | None:
-    """The accuracy of a softmax classifier on the first frame's latent."""
+    """Return the accuracy of a softmax classifier on the first frame's latent."""
     if train.first_frame is None or test.first_frame is None:
         return None
     if len(train.label) < FEWEST or len(np.unique(train.label)) < 2:
         return None
     softmax = LogisticRegression(max_iter=CLASS_ITERATIONS)
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the limit is part of the definition
+        # The limit on iterations is part of the probe's definition, so reaching it is no fault.
+        warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
         probe = make_pipeline(StandardScaler(), softmax).fit(train.first_frame, train.label)
     accuracy = float(probe.score(test.first_frame, test.label))

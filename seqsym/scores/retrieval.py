@@ -1,4 +1,4 @@
-"""Retrieval: which factors of motion a model has learnt, and which it has not."""
+"""Retrieval shows which factors of motion a model has learnt, and which it has not."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -15,7 +15,7 @@ from seqsym.sources.source import Integers
 
 CANDIDATES = 16
 DRAWS = 128
-"""Velocities drawn for each sequence, among which are enough that differ, if so many exist."""
+"""This many velocities are drawn for each sequence, so that enough of them are different."""
 
 
 def _panels(runs: Sequence[Metrics]) -> list[Panel]:
@@ -37,9 +37,9 @@ def _panels(runs: Sequence[Metrics]) -> list[Panel]:
     return [Panel("retrieval", "retrieval", about, columns)]
 
 
-@score(needs=["transition"], panels=_panels)
+@score(panels=_panels)
 def retrieval(model: ScoredModel, splits: Splits) -> Scores | None:
-    if not (model.can("rollout") or (model.can("move_features") and model.can("features"))):
+    if not (_compares_frames(model) or all(map(model.can, ("move_features", "features")))):
         return None
     scores = Scores()
     if not isinstance(pairs := splits("retrieval"), Generator) or model.remembers:
@@ -73,17 +73,26 @@ def retrieval(model: ScoredModel, splits: Splits) -> Scores | None:
     return scores
 
 
+def _compares_frames(model: ScoredModel) -> bool:
+    """A model that can move its features but not a frame is compared in its own features."""
+    return model.can("rollout") or model.can("act")
+
+
+def is_in_own_features(metrics: Metrics) -> bool:
+    """Whether a result's retrieval was measured in the method's features, and not in frames."""
+    return {"retrieval", "equivariance_error"} & metrics.get("test", {}).keys() == {"retrieval"}
+
+
 def _guesses(model: ScoredModel, pairs: Generator, indices: Integers) -> Tensor:
-    """Each sequence's next frame, or its features, by its partner's transition."""
+    """Return each sequence's next frame, or its features, moved by its partner's transition."""
     order, guesses = [], []
     for half in (0, 1):
         for chunk in model.chunks(pairs, "retrieval", range(half, len(indices), 2)):
-            moves = model.transition(model.shown(model.frames(pairs, chunk ^ 1)))
+            moves = model.moves(pairs, chunk ^ 1)
             frame = model.last_shown(model.frames(pairs, chunk))
-            decodes = model.can("rollout")
             guess = (
                 model.rollout(frame, moves, 1)
-                if decodes
+                if _compares_frames(model)
                 else model.move_features(model.features(frame), moves)
             )
             order.append(chunk)
@@ -94,7 +103,10 @@ def _guesses(model: ScoredModel, pairs: Generator, indices: Integers) -> Tensor:
 def _candidates(
     step: Generator, last: Factors, row: int, name: str, velocities: Integers
 ) -> Factors:
-    """One sequence with each of the first velocities that differ. The true one comes first."""
+    """Return copies of one sequence that differ in the velocity of the factor `name` alone.
+
+    The first of `velocities` is the true one, and so is the first copy.
+    """
     different = np.array(list(dict.fromkeys(velocities.tolist()))[: 2 * CANDIDATES])
     same = last.rows(np.full(len(different), row))
     varied = replace(same, velocity=same.velocity | {name: different})
@@ -104,9 +116,9 @@ def _candidates(
 def _reciprocal_rank(
     model: ScoredModel, step: Generator, candidates: Factors, guess: Tensor
 ) -> tuple[float, float]:
-    """That of the first candidate, and what chance would give."""
+    """Return the reciprocal rank of the first candidate, and the one that chance would give."""
     frames = as_floats(step.render(candidates, model.device)[:, 1])
-    things = frames.flatten(1) if model.can("rollout") else model.features(frames)
+    things = frames.flatten(1) if _compares_frames(model) else model.features(frames)
     distances = (things - guess).abs().square().sum(1)
     nearer, level = (
         int(some.sum()) for some in (distances < distances[0], distances == distances[0])

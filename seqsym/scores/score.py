@@ -1,9 +1,10 @@
-"""What a score is: one function, what it needs of a model, and its words for readers."""
+"""A score is one function, with the calls that it needs of a model and its words for readers."""
 
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel
@@ -13,43 +14,55 @@ from seqsym.generators.sequences import Sequences
 from seqsym.scores.model import ScoredModel
 
 Metrics = dict[str, dict[str, Any]]
-"""By split, then by score. A score that a model cannot have is absent."""
+"""Metrics are keyed by split and then by score. A score that a model cannot have is absent."""
 Splits = Callable[[str], Sequences | None]
-"""Gives a split, or the sequences for "blocks", "laws" or "retrieval"; or else None."""
+"""This function returns the sequences of a split, or None if the data lacks that split.
+
+It also takes "blocks", "laws" and "retrieval", for the sequences that those scores use.
+"""
 Better = Literal["lower", "higher"] | None
 Keys = tuple[str | int, ...]
 
 
 def dig(value: Any, path: Keys) -> Any:
+    """Return what lies at `path` in nested dicts and lists, or None if nothing does."""
     try:
         for step in path:
             value = value[step]
-    except (KeyError, IndexError):
+    except (KeyError, IndexError, TypeError):
         return None
     return value
 
 
 @dataclass(frozen=True)
 class Column:
+    """A column of a table shows one number from each run's metrics."""
+
     key: str
     title: str
     path: Keys
-    """Where its number is in a result's metrics."""
+    """These keys lead to the column's number in a result's metrics."""
     about: str = ""
     better: Better = "lower"
     decimals: int = 2
     shown: bool = True
-    """If not, only CSV and JSON have it."""
+    """If this is false, only CSV and JSON have the column."""
     most: float = math.inf
-    """No true score is larger."""
+    """A true score cannot be larger than this."""
+    over_horizons: bool = False
+    """If this is true, `path` leads to a list with an error for each horizon, and the column shows
+    their mean. A list that stops at the first horizon gives no number."""
 
     def read(self, metrics: Metrics) -> float | None:
-        return dig(metrics, self.path)
+        found = dig(metrics, self.path)
+        if self.over_horizons:
+            return fmean(found) if found and len(found) > 1 and None not in found else None
+        return found if isinstance(found, int | float) else None
 
 
 @dataclass(frozen=True)
 class Panel:
-    """Columns that stand side by side."""
+    """A panel is a group of columns that are shown side by side, under one title."""
 
     topic: str
     title: str
@@ -58,7 +71,7 @@ class Panel:
 
 
 class OwnScore(BaseModel):
-    """What a result keeps of a user's score, so that its tables need none of the score's code."""
+    """A result keeps this much of a user's score, so that its tables need none of that code."""
 
     about: str
     better: Better
@@ -67,16 +80,21 @@ class OwnScore(BaseModel):
 
 @dataclass
 class Scores:
+    """This holds all that scoring a model has found."""
+
     metrics: Metrics = field(default_factory=dict)
     maps: dict[str, list[list[float]]] = field(default_factory=dict)
-    """a × a pictures of the transitions."""
+    """Each map is an a × a summary of the transition matrices, for a figure."""
     skipped: dict[str, str] = field(default_factory=dict)
-    """Why the data allows no such score, by the score's name in words."""
+    """This maps a score's name, in words, to the reason why the data does not allow it."""
     pairs: dict[str, Tensor] = field(default_factory=dict)
-    """The headline errors of each test sequence."""
+    """These are each test sequence's errors one step ahead and, for clips, which clip it shows."""
     own: dict[str, "OwnScore"] = field(default_factory=dict)
+    """These are the user's own scores that were asked for, even those that gave nothing."""
+    readout_sha256: str | None = None
+    """This is the hash of the readout that drew the frames, if the model has no decoder."""
     diverged: str | None = None
-    """What is not finite, if that leaves the model with no headline score."""
+    """This names the outputs that are not finite, if they leave the model with no main score."""
 
     def skip(self, name: str, reason: str) -> Self:
         self.skipped[name] = reason
@@ -101,6 +119,8 @@ class Scores:
 
 @dataclass(frozen=True)
 class Score:
+    """The decorator `score` turns a function into one of these."""
+
     compute: Callable[[ScoredModel, Splits], Scores | Mapping[str, float] | float | None]
     needs: Sequence[str]
     better: Better
@@ -116,6 +136,7 @@ class Score:
 
     @property
     def definitions(self) -> tuple[object, ...]:
+        """Return the function whose code is hashed to identify a user's score."""
         return (self.compute,)
 
 
@@ -139,7 +160,7 @@ def score(
 
 
 def finite(value: Any) -> Any:
-    """With None for each number that is not finite, since JSON has no such numbers."""
+    """Return `value` with None for each number that is not finite, since JSON has none such."""
     if isinstance(value, dict):
         return {key: finite(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -1,1 +1,1 @@
-"""Datasets on disk: WebDataset shards and their manifest."""
+"""This package writes and reads datasets on disk, which are WebDataset shards with a manifest."""

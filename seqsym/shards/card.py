@@ -1,4 +1,4 @@
-"""What people are told of a dataset: the card that is its README.md, and a summary."""
+"""This module describes a dataset to people, in its card (README.md) and on the terminal."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -62,12 +62,14 @@ def dataset_card(manifest: Manifest) -> str:
     example = "train" if "train" in manifest.splits else next(iter(manifest.splits))
     last = len(manifest.splits[example].shards) - 1
     return _CARD.format(
-        # Left to guess, Hugging Face would drop `long` and mix `probe-train` into `train`.
+        # If it had to guess the splits, Hugging Face would drop `long` and mix `probe-train` into
+        # `train`.
         data_files="\n".join(
             f"  - {{split: {name.replace('-', '_')}, path: '{name}-*.tar'}}"
             for name in manifest.splits
         ),
-        # Its cache knows a folder by its name and this header alone.
+        # Hugging Face's cache tells folders apart only by their names and this header, so the
+        # header must change whenever the data does.
         fingerprint=json_hash(
             [manifest.encoding, *(s.fingerprint for s in manifest.splits.values())]
         ),
@@ -95,7 +97,7 @@ def dataset_card(manifest: Manifest) -> str:
 
 
 def summary(folder: Path, manifest: Manifest, splits: Iterable[str]) -> Iterator[str]:
-    """A few lines for the terminal."""
+    """Yield a few lines for the terminal, which say what was written."""
     sources = " and ".join(info.name for info in manifest.sources.values())
     yield (
         f"{folder}: {manifest.dataset}, from {sources}"
@@ -119,12 +121,13 @@ def summary(folder: Path, manifest: Manifest, splits: Iterable[str]) -> Iterator
 
 
 def parted(card: str) -> tuple[str, str]:
-    """Its YAML header, and the rest."""
+    """Split a card into its YAML header and the rest."""
     header = match[0] if (match := re.match(r"---\n.*?\n---\n", card, re.DOTALL)) else ""
     return header, card[len(header) :]
 
 
 def is_our_header(header: str) -> bool:
+    """Return whether a card's header has only such lines as we write, so that we may replace it."""
     lines = header.splitlines()[1:-1]
     ours = ("configs:", "- config_name: default", "  description: f", "  data_files:", "  - {split")
     return bool(lines) and all(line.startswith(ours) for line in lines)

@@ -1,4 +1,7 @@
-"""What `generate` is to write, whether a folder is free for it, and how processes share it."""
+"""A job says what `generate` is to write.
+
+This module plans a job, checks that a folder is free for it, and lets processes share it.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,15 +16,18 @@ from seqsym.generators.data import Data
 from seqsym.generators.recipe import SPLITS
 from seqsym.generators.sequences import Sequences
 from seqsym.shards.manifest import Contents, Encoding, Layout, Manifest, shard_name
-from seqsym.shards.tars import encode
+from seqsym.shards.tars import encode_png
 
 WORK = ".unfinished"
-"""Holds the job, and a receipt for each shard that is done, until the manifest is written."""
+"""This subfolder holds the job and the finished shards' receipts, until the manifest is written."""
 SHARD_BYTES = 32 << 20
 SLOW_SHARD_FRAMES = 320
-"""Where a frame takes a good part of a second, a kill then loses a few minutes at most."""
+"""A shard has at most this many frames if a frame takes a good part of a second to render.
+
+A job that is killed then loses only a few minutes of work.
+"""
 MAX_SHARDS = 100_000
-_TAR_OVERHEAD = 2048  # a sample's two headers, labels and padding
+_TAR_OVERHEAD = 2048  # This allows for a sample's two headers, its labels and its padding.
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,11 @@ class Job(Contents):
     splits: dict[str, Layout]
 
     def shards(self, split: str | None = None) -> list[PlannedShard]:
-        """Of one split or of all, in an order that does not depend on how they were asked for."""
+        """Return the shards of one split, or of all.
+
+        Their order does not depend on the order in which the splits were asked for, so all shares
+        of the job agree on it.
+        """
         return [
             PlannedShard(name, number, range(first, min(first + layout.shard_size, layout.count)))
             for name in SPLITS
@@ -51,7 +61,11 @@ class Job(Contents):
         ]
 
     def folder_name(self) -> str:
-        """Data from another source than the standard one never takes the standard's name."""
+        """Return the default name of the dataset's folder.
+
+        Data from a source other than the standard one gets a suffix, so that it never takes the
+        standard data's name.
+        """
         if own := [source.sha256 for source in self.sources.values() if not source.published]:
             return f"{self.dataset}-{json_hash(own)[:8]}"
         return f"{self.dataset}-sample" if self.sample else self.dataset
@@ -99,7 +113,10 @@ def plan(
 
 
 def _round_size(sequences: Sequences, slow: bool) -> int:
-    """The largest power of two of sequences that fits a shard; even, so pairs stay together."""
+    """Return the default shard size, which is the largest power of two of sequences that fits.
+
+    It is at least 2, so a pair of sequences is never parted.
+    """
     frames = SLOW_SHARD_FRAMES if slow else SHARD_BYTES // prod(sequences.frame_shape)
     return 1 << max(1, (frames // sequences.length).bit_length() - 1)
 
@@ -128,6 +145,8 @@ def check_free(folder: Path, job: Job) -> None:
 
 
 def _difference(held: Manifest | Job, job: Job) -> str | None:
+    """Describe the first way in which a folder's data differs from the job's, or return None."""
+
     def facts(contents: Manifest | Job) -> dict[str, object]:
         sources = {role: f"{s.name} {s.sha256[:12]}" for role, s in contents.sources.items()}
         layouts = {
@@ -153,12 +172,15 @@ def _difference(held: Manifest | Job, job: Job) -> str | None:
 
 
 def check_space(folder: Path, data: Data, job: Job, shards: Iterable[PlannedShard]) -> None:
+    """Refuse a job if the shards that are still to be written would not fit on the disk."""
     left = [shard for shard in shards if not (folder / shard.file).exists()]
     needed = sum(map(job.most_bytes, left))
-    if job.encoding == "png" and left:  # as a few of its sequences pack, and a tenth more
-        length, tried = job.splits[left[0].split].length, 1 if data.recipe.TRAINS_ON_SHARDS else 16
+    if job.encoding == "png" and left:
+        # We see how well a few sequences compress, and allow a tenth more than that for the rest.
+        length = job.splits[left[0].split].length
+        tried = 1 if data.recipe.TRAINS_ON_SHARDS else 16
         frames = data.split(left[0].split, job.seed, length).batch(range(tried)).frames.numpy()
-        share = 1.1 * sum(len(encode(sequence, "png")) for sequence in frames) / frames.nbytes
+        share = 1.1 * sum(len(encode_png(sequence)) for sequence in frames) / frames.nbytes
         overhead = _TAR_OVERHEAD * sum(len(shard.indices) for shard in left)
         needed = overhead + round(share * (needed - overhead))
     check_disk(folder, needed, "The shards", "Lower --count, or choose another --out.")
@@ -166,14 +188,14 @@ def check_space(folder: Path, data: Data, job: Job, shards: Iterable[PlannedShar
 
 @dataclass(frozen=True)
 class Share:
-    """Every `of`-th shard, starting with the `number`-th."""
+    """A share is what `--part` selects of a job: every `of`-th shard, from the `number`-th on."""
 
     number: int = 1
     of: int = 1
 
     @classmethod
     def parse(cls, text: str) -> "Share":
-        """0/N is N/N, so a scheduler's array may count from 0 or from 1."""
+        """Read "I/N". 0/N means N/N, so that a scheduler's array may count from 0 or from 1."""
         match = re.fullmatch(r"(\d{1,9})/([1-9]\d{0,8})", text.strip())
         if not match or int(match[1]) > int(match[2]):
             raise SeqsymError(f"--part takes I/N with I from 1 to N, such as 2/8, not '{text}'.")
@@ -190,7 +212,7 @@ EVERYTHING = Share()
 
 
 class FolderLock:
-    """One share's hold on a folder.
+    """This lock lets several shares of one job write to a folder at once.
 
     Shares join and leave one at a time, under the folder's lock. In between each holds only a lock
     of its own, so the last one to leave knows that it is alone.
@@ -209,9 +231,12 @@ class FolderLock:
 
     @contextmanager
     def joining(self) -> Iterator[None]:
+        """Join the shares at work in the folder, and refuse if one of them would
+        write our shards.
+        """
         with locked(self.folder, wait=self.share != EVERYTHING):
             others = self._at_work()
-            # Shares of another N would write some of the same shards.
+            # A share with another N in its I/N would write some of the same shards.
             if self._own in others or any(not o.match(f"*-of-{self.share.of}") for o in others):
                 raise Busy(self.folder)
             if not others:
@@ -221,7 +246,7 @@ class FolderLock:
 
     @contextmanager
     def leaving(self) -> Iterator[bool]:
-        """Gives whether no other share is at work."""
+        """Leave the folder, and yield whether this share is the last one at work in it."""
         with locked(self.folder, wait=True):
             self._held.close()
             if alone := not self._at_work():

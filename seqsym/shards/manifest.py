@@ -1,4 +1,4 @@
-"""manifest.json: what a dataset's folder holds."""
+"""The file manifest.json records what a dataset's folder holds."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -21,7 +21,7 @@ class Shard(BaseModel):
 
 
 class Layout(BaseModel):
-    """How much of a split is written, and how it is cut."""
+    """A layout says how much of a split is written, and how it is cut into shards."""
 
     count: PositiveInt
     length: PositiveInt
@@ -35,7 +35,7 @@ class WrittenSplit(Layout):
 
 
 class Contents(Record):
-    """What is the same for every split in a folder."""
+    """These facts are the same for every split in a folder."""
 
     ADDED = ("unpaired",)
 
@@ -43,13 +43,13 @@ class Contents(Record):
     recipe: dict[str, Any]
     sources: dict[str, SourceInfo]
     sample: bool
-    """Whether any source is the embedded sample."""
+    """This is true if any of the sources is the embedded sample."""
     seed: int
     encoding: Encoding
     frame_shape: tuple[int, int, int]
     renderer: dict[str, str] = Field(default_factory=dict)
     unpaired: tuple[str, ...] = ()
-    """The splits that are usually in pairs, and here are not."""
+    """These splits usually hold pairs that share a motion, but in this dataset they do not."""
 
     def parsed_recipe(self) -> Recipe:
         return stored_recipe(self.recipe, f"the recipe in {self.FILE}")
@@ -66,11 +66,15 @@ class Manifest(Contents):
         return [shard for split in self.splits.values() for shard in split.shards]
 
     def shown_split(self) -> str:
-        """The split for a preview: `test` if it is there, else the longest."""
+        """Return the split that a preview shows: `test`, or else the one with the longest
+        sequences.
+        """
         return max(self.splits, key=lambda name: (name == "test", self.splits[name].length))
 
     def unlisted(self, folder: Path) -> list[str]:
-        """Tar files in the folder that a pattern such as train-*.tar would pick up wrongly."""
+        """Return the unlisted tar files, which a pattern such as train-*.tar could
+        wrongly match.
+        """
         listed = {shard.file for shard in self.shards()}
         return sorted(path.name for path in folder.glob("[!.]*.tar") if path.name not in listed)
 

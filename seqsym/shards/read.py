@@ -1,4 +1,4 @@
-"""Reading a folder of shards, and checking it against its manifest and the published hashes."""
+"""This module reads a folder of shards, and checks it against its manifest and our fingerprints."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -22,7 +22,10 @@ from seqsym.shards.tars import Place, damage, locate, read_digests, read_sample
 
 
 class StoredSplit(Sequences):
-    """A shard is checked against the manifest before its first sample is given out."""
+    """This is a split that is read from shards.
+
+    Each shard is checked against the manifest before its first sample is given out.
+    """
 
     def __init__(self, folder: Path, manifest: Manifest, split: str) -> None:
         self.split = split_named(split)
@@ -43,7 +46,7 @@ class StoredSplit(Sequences):
             raise SeqsymError(f"In {folder / manifest.FILE}, {split}'s shards do not add up.")
 
     def check(self) -> None:
-        """Check every shard now, and not hours into a run."""
+        """Check every shard now, so that a damaged one is not found hours into a run."""
         with progress(f"Checking {self.split.name} shards", len(self.written.shards)) as bar:
             for number in range(len(self.written.shards)):
                 self._places_in(number)
@@ -56,7 +59,9 @@ class StoredSplit(Sequences):
         samples = []
         for index in index_array(indices).tolist():
             if index >= self.count:
-                raise IndexError(f"{self.split.name} has {self.count} sequences, so no {index}")
+                raise IndexError(
+                    f"{self.split.name} has {self.count} sequences, so there is no {index}."
+                )
             number = bisect_right(self._firsts, index) - 1
             place = Place(*self._places_in(number)[index - self._firsts[number]])
             with (self.folder / self.written.shards[number].file).open("rb") as file:
@@ -81,12 +86,14 @@ class StoredSplit(Sequences):
 
 
 class Finding(NamedTuple):
+    """A finding is the outcome of one check by `seqsym verify`, with a line that describes it."""
+
     ok: bool
     text: str
 
 
 def read_manifest(folder: Path) -> Manifest:
-    """The manifest of a folder that is finished."""
+    """Return a folder's manifest, and refuse a folder whose writing has not finished."""
     if (folder / Job.FILE).exists():
         raise SeqsymError(f"{folder} is unfinished. Run the same `seqsym generate` command again.")
     return Manifest.read(folder)
@@ -123,6 +130,9 @@ def _problems(stored: StoredSplit) -> list[str]:
 
 
 def _against_published(manifest: Manifest, name: str) -> Finding:
+    """Compare a split's fingerprint with the one in its built-in recipe, if the two
+    should agree.
+    """
     recipe, split, written = manifest.parsed_recipe(), split_named(name), manifest.splits[name]
     standard = built_in().get(recipe.name)
     if standard is None or standard.definition() != recipe.definition():
@@ -152,5 +162,5 @@ def _against_published(manifest: Manifest, name: str) -> Finding:
 
 
 def is_folder(name: str | Path) -> bool:
-    """Whether `name` stands for shards. A built-in name wins over a folder that is called so."""
+    """Return whether `name` is a folder of shards. A built-in name wins over a folder so named."""
     return not (isinstance(name, str) and name in built_in()) and Path(name).expanduser().is_dir()

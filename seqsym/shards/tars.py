@@ -1,13 +1,17 @@
-"""One shard: writing it, and finding and reading its samples."""
+"""This module writes one shard, and finds and reads the samples in one.
+
+A shard is a tar file in which each sample has two members: its labels, and then its frames. We do
+not read it with webdataset, which only streams, because training needs samples by index.
+"""
 
 import hashlib
 import io
 import json
 import tarfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -15,25 +19,20 @@ import numpy as np
 from PIL import Image
 
 from seqsym.errors import SeqsymError
-from seqsym.files import atomic_write, canonical_json, file_hash
-from seqsym.generators.fingerprint import Digest, digest
+from seqsym.files import atomic_write, file_hash
+from seqsym.generators.fingerprint import Digest, batch_digests, digest, sequence_bytes
 from seqsym.generators.sequences import Sequences
 from seqsym.shards.manifest import Encoding, Shard, sample_key
 from seqsym.sources.source import Pixels
 
 
 class Place(NamedTuple):
-    """Where a sample's two members lie in its tar."""
+    """A place says where a sample's two members lie in its tar file, in bytes."""
 
     labels_offset: int
     labels_size: int
     frames_offset: int
     frames_size: int
-
-
-_BLANK = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
-"""A header with no name, size, time or owner."""
-_BLANK_SUM = int(_BLANK[148:154], 8) - sum(_BLANK[124:135])
 
 
 def write_shard(
@@ -43,46 +42,83 @@ def write_shard(
     encoding: Encoding,
     advance: Callable[[int], object],
 ) -> tuple[list[Digest], str]:
-    """Gives each sequence's digest, and the file's SHA-256."""
-    digests, file_digest = [], hashlib.sha256()
+    """Write the sequences at `indices` to a shard. Return their digests, and the file's SHA-256.
+
+    `advance` is told the number of frames each time that some have been rendered.
+    """
+    digests: list[Digest] = []
+    file_digest = hashlib.sha256()
 
     def store(content: bytes) -> None:
         file_digest.update(content)
         file.write(content)
 
-    # Both of those let go of Python's lock, so a second core does them beside the rendering.
+    def render_and_store(some: range, earlier: Future[None]) -> Future[None]:
+        batch = sequences.batch(some)
+        frames, labels = batch.frames.numpy(), batch.labels_as_json()
+        digests.extend(batch_digests(frames, labels))
+        keys = [sample_key(sequences.split.name, index) for index in some]
+        # Waiting first frees the earlier chunk's bytes, so that this chunk can reuse their memory.
+        earlier.result()
+        return storing.submit(store, tar_members(keys, labels, frames, encoding))
+
+    # Hashing and writing both release Python's global lock, so a second thread can store one chunk
+    # while this one renders the next.
     with atomic_write(path) as file, ThreadPoolExecutor(1) as storing:
         stored = storing.submit(store, b"")
         for chunk in sequences.chunks(len(indices)):
-            batch, pieces = sequences.batch(indices[chunk.start : chunk.stop]), list[bytes]()
-            for frames, labels in zip(batch.frames.numpy(), batch.labels(), strict=True):
-                key, text = (
-                    sample_key(sequences.split.name, labels["index"]),
-                    canonical_json(labels),
-                )
-                for ending, content in (("json", text), (encoding, encode(frames, encoding))):
-                    header, padding = _member(f"{key}.{ending}", len(content))
-                    pieces += header, content, padding
-                digests.append(digest(frames, text))
-            stored.result()
-            stored = storing.submit(store, b"".join(pieces))
+            stored = render_and_store(indices[chunk.start : chunk.stop], stored)
             advance(len(chunk) * sequences.length)
         stored.result()
+        # A tar file ends with 1,024 zeros, and is then padded to a whole number of records.
         store(bytes(2 * tarfile.BLOCKSIZE))
         store(bytes(-file.tell() % tarfile.RECORDSIZE))
     return digests, file_digest.hexdigest()
 
 
-def _member(name: str, size: int) -> tuple[bytes, bytes]:
-    """What goes before and after its content: the bytes of webdataset's TarWriter, but sooner."""
-    start, size_field = name.encode().ljust(100, b"\0"), b"%011o" % size
-    checksum = _BLANK_SUM + sum(name.encode()) + sum(size_field)
-    header = (start, _BLANK[100:124], size_field, _BLANK[135:148], b"%06o" % checksum, _BLANK[154:])
-    return b"".join(header), bytes(-size % tarfile.BLOCKSIZE)
+def tar_members(keys: list[str], labels: list[bytes], frames: Pixels, encoding: Encoding) -> bytes:
+    """Return the stretch of a tar file that holds these samples, with two members for each."""
+    contents: list[bytes | memoryview]
+    if encoding == "npy":
+        npy_header, contents = _npy_header(frames.shape[1:]), [*sequence_bytes(frames)]
+    else:
+        npy_header, contents = b"", [encode_png(sequence) for sequence in frames]
+    pieces: list[bytes | memoryview] = []
+    for key, text, content in zip(keys, labels, contents, strict=True):
+        header, padding = _header_and_padding(f"{key}.json", len(text))
+        pieces += header, text, padding
+        header, padding = _header_and_padding(f"{key}.{encoding}", len(npy_header) + len(content))
+        pieces += header, npy_header, content, padding
+    return b"".join(pieces)
+
+
+def _header_and_padding(name: str, size: int) -> tuple[bytes, bytes]:
+    """Return the bytes that go before and after a member's content in a tar file.
+
+    They are the bytes that `tarfile` and webdataset's `TarWriter` write, and a test holds them to
+    that. Those take longer over a sample's two headers than we take to render it (docs/speed.md),
+    so we have `tarfile` make one header for each size, and put only the name and the checksum in.
+    """
+    before, checksum, after, padding = _nameless_header(size)
+    spelt = name.encode()
+    return b"%b%b%06o%b" % (spelt.ljust(100, b"\0"), before, checksum + sum(spelt), after), padding
+
+
+@lru_cache(maxsize=1024)
+def _nameless_header(size: int) -> tuple[bytes, int, bytes, bytes]:
+    """Return the parts of the tar header of a member with no name, and the member's padding.
+
+    The name has the first 100 bytes. The parts are the fields from there to the checksum, the
+    checksum itself, which is a sum of the header's bytes, and the fields after it.
+    """
+    member = tarfile.TarInfo()
+    member.size = size
+    header = member.tobuf(tarfile.USTAR_FORMAT)
+    return header[100:148], int(header[148:154], 8), header[154:], bytes(-size % tarfile.BLOCKSIZE)
 
 
 def damage(folder: Path, shard: Shard) -> str | None:
-    """What is wrong with a shard's file, if anything is."""
+    """Return what is wrong with a shard's file, or None if it is as the manifest lists it."""
     path = folder / shard.file
     if not path.is_file():
         return f"{shard.file} is missing"
@@ -92,7 +128,7 @@ def damage(folder: Path, shard: Shard) -> str | None:
 
 
 def locate(path: Path, split: str, indices: range, encoding: Encoding) -> list[Place]:
-    """The places of the samples at `indices`, which must be just what the shard holds."""
+    """Return the places of the samples at `indices`. The shard must hold those and no others."""
     with _reading(path), tarfile.open(path, "r:") as tar:
         members = tar.getmembers()
         if len(members) != 2 * len(indices):
@@ -132,9 +168,8 @@ def _reading(path: object) -> Iterator[None]:
         raise SeqsymError(f"{path} is not the shard that the manifest lists: {error}.") from None
 
 
-def encode(frames: Pixels, encoding: Encoding) -> bytes:
-    if encoding == "npy":
-        return _npy_header(frames.shape) + frames.tobytes()
+def encode_png(frames: Pixels) -> bytes:
+    """Return a sequence's frames as one PNG strip, which runs from left to right."""
     buffer, strip = io.BytesIO(), np.concatenate(list(frames), axis=1)
     Image.fromarray(strip[..., 0] if strip.shape[-1] == 1 else strip).save(buffer, "PNG")
     return buffer.getvalue()
@@ -142,13 +177,14 @@ def encode(frames: Pixels, encoding: Encoding) -> bytes:
 
 @cache
 def _npy_header(shape: tuple[int, ...]) -> bytes:
+    """Return the bytes that `np.save` writes before a uint8 array of this shape."""
     buffer, frames = io.BytesIO(), np.zeros(shape, np.uint8)
     np.save(buffer, frames)
     return buffer.getvalue()[: -frames.size]
 
 
 def decode(content: bytes, encoding: Encoding, shape: tuple[int, ...]) -> Pixels:
-    """Frames of the given T × H × W × C shape; ValueError or OSError for anything else."""
+    """Return frames of this T × H × W × C shape, or raise ValueError or OSError for all else."""
     length, height, width, channels = shape
     if encoding == "npy":
         frames = np.load(io.BytesIO(content), allow_pickle=False)

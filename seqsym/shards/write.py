@@ -1,4 +1,4 @@
-"""Writing a dataset's folder, so that the same call again finishes or mends it."""
+"""This module writes a dataset's folder, in such a way that the same call finishes or mends it."""
 
 import shutil
 from collections import deque
@@ -12,7 +12,7 @@ from seqsym.generators.data import Data
 from seqsym.generators.fingerprint import Digest, Fingerprint
 from seqsym.generators.preview import save_preview
 from seqsym.generators.recipe import SPLITS
-from seqsym.generators.sequences import Flaw, Generator
+from seqsym.generators.sequences import Flaw, Generator, Sequences
 from seqsym.shards.card import dataset_card, is_our_header, parted
 from seqsym.shards.job import (
     EVERYTHING,
@@ -30,17 +30,23 @@ from seqsym.shards.tars import damage, read_digests, write_shard
 from seqsym.workers import Died, Pool, cores
 
 BYTES_PER_WORKER = 500_000_000
-"""A worker takes seconds to start, so by default each must have this much to write."""
+"""A worker takes seconds to start, so by default each must have this many bytes to write."""
 WORKERS_PER_CORE = 2
 
 
 class Receipt(Shard, ser_json_bytes="hex", val_json_bytes="hex"):
+    """A receipt records a finished shard, with all that the manifest will need to know of it.
+
+    Receipts let a job that was interrupted, or shared among processes, make its manifest without
+    reading the shards again.
+    """
+
     digests: list[Digest]
     flaws: set[Flaw]
 
 
 class ShardWriter:
-    """Does one shard at a time, in this process or in a worker."""
+    """A writer makes one shard at a time, in this process or in a worker."""
 
     def __init__(self, data: Data, job: Job, folder: Path) -> None:
         self.data, self.job, self.folder = data, job, folder
@@ -49,7 +55,7 @@ class ShardWriter:
         self._generators: dict[str, Generator] = {}
 
     def __call__(self, shard: PlannedShard, advance: Callable[[int], object] = int) -> None:
-        """See to it that the shard is there, undamaged, with its receipt."""
+        """Make sure that the shard is there, is undamaged, and has a receipt."""
         if (receipt := self._stored(shard)) and not damage(self.folder, receipt):
             return
         listed = self._listed.get(shard.file)
@@ -58,11 +64,12 @@ class ShardWriter:
         write_file(self._path(shard), receipt.model_dump_json())
 
     def is_in(self, shard: PlannedShard) -> bool:
-        """Whether some share or an earlier job has written the shard."""
+        """Return whether some share of this job, or an earlier job, has written the shard."""
         known = shard.file in self._listed or self._path(shard).exists()
         return known and (self.folder / shard.file).exists()
 
     def receipt(self, shard: PlannedShard) -> Receipt:
+        """Return a shard's receipt, after making the shard or the receipt if either is lacking."""
         while not (receipt := self._stored(shard)):
             self(shard)
         return receipt
@@ -102,10 +109,11 @@ def write_dataset(
 ) -> Manifest | None:
     """Write the job's splits into `folder`, beside any others of the same dataset that it has.
 
-    Gives None while other shares are still to come.
+    Return the manifest, or None while other shares of the job are still to come.
     """
     shards = share.shards(job)
-    if not (folder / LOCK).exists():  # before the lock, which leaves a file
+    # Taking the lock leaves a file, so a folder that is not ours is refused before that.
+    if not (folder / LOCK).exists():
         check_free(folder, job)
     with FolderLock(folder, share) as lock:
         with lock.joining():
@@ -114,9 +122,8 @@ def write_dataset(
             job.write(folder)
         _write_shards(data, job, folder, shards, workers)
         with lock.leaving() as alone:
-            writer = ShardWriter(
-                data, Job.read(folder), folder
-            )  # a later share may have added splits
+            # The job is read again, since a share that joined later may have added splits to it.
+            writer = ShardWriter(data, Job.read(folder), folder)
             complete = alone and all(map(writer.is_in, writer.job.shards()))
             return _finish(writer) if complete else None
 
@@ -154,21 +161,35 @@ def _write_shards(
 
 
 def _finish(writer: ShardWriter) -> Manifest:
+    """Write the card, the preview and the manifest of a folder that has all its shards."""
     folder, before, manifest = writer.folder, writer.before, _manifest(writer)
-    # People add to a dataset's card, so of one that has been edited only our header is renewed.
+    # People add to a dataset's card. If they have edited it, we renew only our YAML header.
     card, text = folder / "README.md", dataset_card(manifest)
     if card.exists():
         head, body = parted(card.read_text(encoding="utf-8-sig", errors="replace"))
         if not (before and body == parted(dataset_card(before))[1]):
             text = (parted(text)[0] if is_our_header(head) else head) + body
     write_file(card, text)
-    save_preview(StoredSplit(folder, manifest, manifest.shown_split()), folder / "preview.png")
+    save_preview(_shown(writer, manifest), folder / "preview.png")
     manifest.write(folder)
     shutil.rmtree(folder / WORK)
     return manifest
 
 
+def _shown(writer: ShardWriter, manifest: Manifest) -> Sequences:
+    """Return the split that the preview shows.
+
+    Unless rendering is slow, making a few sequences again takes less time than indexing a shard.
+    """
+    name = manifest.shown_split()
+    if writer.data.recipe.TRAINS_ON_SHARDS:
+        return StoredSplit(writer.folder, manifest, name)
+    written = manifest.splits[name]
+    return writer.data.split(name, manifest.seed, written.length, written.count)
+
+
 def _manifest(writer: ShardWriter) -> Manifest:
+    """Gather the receipts into a manifest, which keeps the splits that the folder already had."""
     job, before = writer.job, writer.before
     splits, flaws = (dict(before.splits), set(before.flaws)) if before else ({}, set())
     for name, layout in job.splits.items():

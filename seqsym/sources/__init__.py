@@ -1,1 +1,1 @@
-"""Find, download, check and decode the images that sequences are made from."""
+"""This package finds, downloads, checks and decodes the pictures that sequences are made from."""

@@ -1,7 +1,7 @@
-"""The cache, and checked downloads into it."""
+"""This module downloads published files into the cache, and checks them before they are used."""
 
+import math
 import os
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from pathlib import Path
 
 import requests
 from filelock import FileLock
+from requests.adapters import HTTPAdapter
+from urllib3.util import Retry
 
 from seqsym.console import notice, progress
 from seqsym.errors import SeqsymError
@@ -17,7 +19,9 @@ from seqsym.sources.source import SAMPLE, StandardSource, Unavailable
 
 CONNECT_SECONDS = 4.0
 STALL_SECONDS = 20.0
-ATTEMPTS = 2
+RETRIES = 1
+PASSING_FAULTS = (408, 429, *range(500, 600))
+"""A server that answers with one of these HTTP statuses may do better when it is asked again."""
 
 
 def offline() -> bool:
@@ -26,6 +30,7 @@ def offline() -> bool:
 
 @contextmanager
 def without_downloads() -> Iterator[None]:
+    """Forbid downloads inside the `with` statement, as SEQSYM_OFFLINE=1 does."""
     before = os.environ.get("SEQSYM_OFFLINE", "")
     os.environ["SEQSYM_OFFLINE"] = "1"
     try:
@@ -36,9 +41,10 @@ def without_downloads() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Remote:
-    """One published file."""
+    """A remote is one published file, with the places that serve it and a way to check it."""
 
     source: str
+    """This is the name of the source that the file belongs to, and of its folder in the cache."""
     file: str
     mirrors: tuple[str, ...]
     max_bytes: int
@@ -61,15 +67,15 @@ class Remote:
 
 
 class _Failed(Exception):
-    """A download gave no good file."""
+    """A download gave no good file. The message says why."""
 
 
-class _Interrupted(_Failed):
-    """A download failed in a way that a second attempt may not."""
+class _BadBody(_Failed):
+    """A server began to send the file, but the body was cut off or wrong. A retry may succeed."""
 
 
 def fetch(remotes: Sequence[Remote]) -> Path:
-    """Have every file of one source in the cache, checked, and return their folder."""
+    """Download whichever files of one source the cache lacks, and return their folder."""
     folder = remotes[0].path.parent
     missing = [remote for remote in remotes if not remote.cached]
     if not missing:
@@ -80,7 +86,8 @@ def fetch(remotes: Sequence[Remote]) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / LOCK):
             for remote in missing:
-                if not remote.cached:  # another process may have fetched it while we waited
+                # Another process may have fetched the file while we waited for the lock.
+                if not remote.cached:
                     _download(remote)
     except (_Failed, OSError) as error:
         wanted = "".join(
@@ -95,7 +102,10 @@ def fetch(remotes: Sequence[Remote]) -> Path:
 
 
 def locate(location: str | Path | None, remotes: Sequence[Remote]) -> Path:
-    """The path of a source that has no sample: the one given, else its folder in the cache."""
+    """Return the path of a source that has no sample.
+
+    That is the path that the user gave or, failing that, the source's folder in the cache.
+    """
     if location is None:
         try:
             return fetch(remotes)
@@ -111,17 +121,19 @@ def locate(location: str | Path | None, remotes: Sequence[Remote]) -> Path:
 
 
 def _download(remote: Remote) -> None:
+    """Put one file in the cache, from the first of its mirrors that sends the right content."""
     partial = remote.path.with_name(f".{remote.file}{PARTIAL}")
     failures = {}
     try:
         for url in remote.urls:
             notice(f"Downloading {url}")
-            for _ in range(ATTEMPTS):
+            # urllib3 retries only until an answer begins, so a bad body is asked for again here.
+            for _ in range(1 + RETRIES):
                 try:
                     _save(url, partial, remote)
                 except _Failed as failure:
                     failures[url] = f"{url} {failure}"
-                    if not isinstance(failure, _Interrupted):
+                    if not isinstance(failure, _BadBody):
                         break
                 else:
                     partial.replace(remote.path)
@@ -132,20 +144,8 @@ def _download(remote: Remote) -> None:
 
 
 def _save(url: str, path: Path, remote: Remote) -> None:
-    try:
-        response = requests.get(url, stream=True, timeout=(CONNECT_SECONDS, STALL_SECONDS))
-    except requests.Timeout:
-        raise _Interrupted("did not answer") from None
-    except requests.RequestException:
-        raise _Failed("cannot be reached") from None
-    with response, path.open("wb") as file:
-        if not response.ok:
-            status, wait = response.status_code, response.headers.get("Retry-After", "")
-            if status == 429:
-                time.sleep(min(int(wait) if wait.isdecimal() else 1, STALL_SECONDS))
-            raise (_Interrupted if status in (408, 429) or status >= 500 else _Failed)(
-                f"answered {status}"
-            )
+    """Write what `url` answers to `path`, and raise `_Failed` unless it is the published file."""
+    with _answer(url) as response, path.open("wb") as file:
         length = response.headers.get("Content-Length", "")
         with progress(remote.file, int(length) if length.isdecimal() else None) as bar:
             try:
@@ -154,9 +154,34 @@ def _save(url: str, path: Path, remote: Remote) -> None:
                     if file.tell() > remote.max_bytes:
                         raise _Failed("sent more than the file should hold")
             except requests.RequestException:
-                raise _Interrupted("stopped midway") from None
+                raise _BadBody("stopped midway") from None
     if not remote.is_right(path):
-        raise _Interrupted("sent something other than the published file")
+        raise _BadBody("sent something other than the published file")
+
+
+@contextmanager
+def _answer(url: str) -> Iterator[requests.Response]:
+    """Yield a server's successful answer, with its body still unread.
+
+    urllib3 asks again if the server is silent or busy, after the pause that the server asks for.
+    """
+    retry = Retry(
+        total=RETRIES,
+        status_forcelist=PASSING_FAULTS,
+        retry_after_max=math.ceil(STALL_SECONDS),
+        raise_on_status=False,
+    )
+    with requests.Session() as session:
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=retry))
+        try:
+            response = session.get(url, stream=True, timeout=(CONNECT_SECONDS, STALL_SECONDS))
+        except requests.RequestException:
+            raise _Failed("cannot be reached, or did not answer") from None
+        with response:
+            if not response.ok:
+                raise _Failed(f"answered {response.status_code}")
+            yield response
 
 
 def downloadable(
@@ -165,6 +190,8 @@ def downloadable(
     credit: str,
     sha256: str | None = None,
 ) -> StandardSource:
+    """Describe a standard source that consists of `remotes`, and that `load(None)` makes ready."""
+
     def prepare() -> Path:
         load(None)
         return remotes[0].path.parent

@@ -1,4 +1,4 @@
-"""Files that a user already has: finding them, opening them, and telling what they are."""
+"""This module finds and opens the files that a user already has, and tells what they are."""
 
 import contextlib
 import gzip
@@ -20,7 +20,7 @@ from seqsym.sources.source import SAMPLE
 
 SEARCH_DEPTH = 4
 REMEMBER_BYTES = 16 << 20
-"""A smaller file is hashed in no time."""
+"""The cache keeps the hashes of files from this size up. Smaller files are quick to hash again."""
 
 _IMPOSTORS = {
     b"version https://git-lfs": "it is a Git LFS pointer, which `git lfs pull` would replace",
@@ -43,10 +43,11 @@ _OTHER_FORMS = {
 
 
 class Damaged(ValueError):
-    """A file is not what was published, so that another download may mend it."""
+    """A file differs from what was published, so another download may mend it."""
 
 
 def files_under(folder: Path, depth: int = SEARCH_DEPTH) -> Iterator[Path]:
+    """Yield the visible files in a folder and its subfolders, down to `depth` levels."""
     for entry in sorted(folder.iterdir()):
         if entry.name.startswith((".", "__MACOSX")):
             continue
@@ -57,12 +58,15 @@ def files_under(folder: Path, depth: int = SEARCH_DEPTH) -> Iterator[Path]:
 
 
 def impostor(head: bytes) -> str | None:
-    """What a file that starts so is, if it is something that often stands in for data."""
+    """Tell from a file's first bytes whether a web page or a pointer was saved in place of data."""
     return next((what for start, what in _IMPOSTORS.items() if head.startswith(start)), None)
 
 
 def unusable(path: Path, head: bytes, reason: str, damaged: bool, ours: bytes = b"") -> SeqsymError:
-    """The error for a file that its reader cannot take. A file of its form starts with `ours`."""
+    """Make the error for a file that its reader cannot take.
+
+    `head` holds the file's first bytes, and `ours` holds those of the format that the reader wants.
+    """
     form = next((form for start, form in _OTHER_FORMS.items() if head.startswith(start)), None)
     form = "a tar archive" if head[257:262] == b"ustar" else form
     if form and not (ours and head.startswith(ours)):
@@ -79,7 +83,11 @@ def is_gzipped(path: Path) -> bool:
 
 @contextlib.contextmanager
 def unpacked(path: Path, magic: bytes = b"") -> Iterator[BufferedIOBase]:
-    """Open a file, gzipped or not. Its reader raises EOFError, or ValueError with the reason."""
+    """Open a file, whether or not it is gzipped.
+
+    If the caller raises EOFError while it reads, or ValueError with a reason, the user gets an
+    error that names the file and the cure.
+    """
     head, damaged = b"", True
     try:
         with gzip.open(path) if is_gzipped(path) else path.open("rb") as file:
@@ -97,30 +105,32 @@ def unpacked(path: Path, magic: bytes = b"") -> Iterator[BufferedIOBase]:
 
 
 def stamp(path: Path) -> list[Any]:
-    """The same for as long as a file is untouched."""
+    """A file's stamp is its real path, size and times. It changes whenever the file is touched."""
     status = path.stat()
     return [str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
 def remembered_hash(path: Path, algorithm: str = "sha256", unpack: bool = False) -> str:
-    """A file's hash. The cache keeps that of a large one for as long as the file is untouched."""
+    """Hash a file. The cache keeps a large file's hash for as long as the file is untouched."""
     note = cache_dir() / "hashes" / json_hash([*stamp(path), algorithm, unpack])
-    with contextlib.suppress(OSError):
-        return note.read_text(encoding="ascii")
+    with contextlib.suppress(OSError, UnicodeDecodeError):
+        if remembered := note.read_text(encoding="ascii"):
+            return remembered
     with unpacked(path) if unpack else path.open("rb") as file:
         digest = hashlib.new(algorithm, usedforsecurity=False)
         while piece := file.read(1 << 20):
             digest.update(piece)
         if file.tell() >= REMEMBER_BYTES:
-            with contextlib.suppress(OSError):  # a read-only cache only costs time
+            with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
                 write_file(note, digest.hexdigest())
     return digest.hexdigest()
 
 
 def load_tensors(path: Path) -> Any:
-    """A file that others saved with torch. Only tensors are loaded, so nothing in it is run.
+    """Load a file that others saved with torch. Only tensors are loaded, so nothing in it is run.
 
-    None if the file is damaged, or holds other objects. It is mapped, not read, if it can be.
+    The result is None if the file is damaged or holds other objects. Where its format allows, the
+    file is mapped into memory and not read.
     """
     try:
         return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
@@ -136,7 +146,7 @@ def existing(location: str | Path, what: str) -> Path:
 
 
 def packaged_file(package: str, relative: str) -> Path:
-    """A data file of an installed package, found without the cost of importing it."""
+    """Find a data file of an installed package, without the cost of importing the package."""
     spec = find_spec(package)
     path = Path(spec.origin).parent / relative if spec and spec.origin else None
     if path is None or not path.is_file():

@@ -1,6 +1,6 @@
-"""Pictures as they lie in folders and archives: decoded to upright RGB, and resized.
+"""Pictures are found in folders and archives, decoded to upright RGB, and resized.
 
-Resizing is in whole numbers, so that no library's version can change a pixel.
+Resizing is done in whole numbers, so that no library's version can change a pixel.
 """
 
 import io
@@ -27,9 +27,11 @@ from seqsym.sources.source import Integers, Part, Pixels
 MAX_PIXELS = 64_000_000
 MAX_FILE_BYTES = 100_000_000
 MAX_FILES = 100_000
-# Named, so that no file reaches a decoder that starts another program.
+# Pillow may try only these formats, because some of its other decoders start another program.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 TEST_EVERY = 5
+NEARLY_BLACK = 32
+"""A picture can hardly be seen if its brightest level, out of 255, is below this one."""
 PART_FOLDERS: dict[str, Part] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "test", "testing"), "test"),
@@ -43,14 +45,16 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-"""What each of EXIF's orientations needs."""
+"""Each of EXIF's orientations is set upright by one of these turns."""
+_BITS = {255: 8, 4095: 12, 65_535: 16}
+"""Cameras store grey in these numbers of bits, which are listed by the value that is white."""
 
 Files = Iterator[tuple[PurePosixPath, bytes]]
-"""Names and contents; b"" for one that cannot be read."""
+"""A file comes as its name and its content. The content is empty if the file cannot be read."""
 
 
 def pictures_in(path: Path, on_black: bool = False) -> Iterator[tuple[PurePosixPath, Pixels]]:
-    """Each picture in a folder or an archive, with its name. The other files are counted."""
+    """Yield each picture in a folder or an archive with its name, and count the other files."""
     skipped, found = [], 0
     with progress("Reading pictures", None) as bar:
         for name, content in _in_folder(path) if path.is_dir() else _in_archive(path):
@@ -64,52 +68,69 @@ def pictures_in(path: Path, on_black: bool = False) -> Iterator[tuple[PurePosixP
 
 
 def decode(content: bytes, on_black: bool = False) -> Pixels | None:
-    """H × W × 3, or None for anything but a whole image within the limit.
+    """Decode a picture to H × W × 3 bytes, or give None if it is damaged or too large.
 
-    Transparency is dropped, or with `on_black` shows black.
+    Transparency is ignored, unless `on_black` asks for what is transparent to be black.
     """
     try:
         with warnings.catch_warnings(action="ignore"):
-            image: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
-            if image.width * image.height > MAX_PIXELS:
-                return None
-            image.load()
-            turn = _upright(image)
-            if image.mode.startswith(("I", "F")):  # which Pillow would clip to 0…255
-                image = Image.fromarray(_levels(np.asarray(image)))
-            if on_black and image.has_transparency_data:
-                black = Image.new("RGBA", image.size, "black")
-                image = Image.alpha_composite(black, image.convert("RGBA"))
-            image = image.convert("RGB")
-            return np.asarray(image if turn is None else image.transpose(turn))
-    except Exception:  # a decoder can raise anything at a bad file
+            values = upright_values(Image.open(io.BytesIO(content), formats=FORMATS), on_black)
+    except Exception:  # A decoder can raise anything at a bad file.
         return None
+    if values.dtype == np.uint8:
+        return values
+    return as_bytes(values, usual_white(float(values.max()), values.dtype)).repeat(3, -1)
+
+
+def upright_values(image: Image.Image, on_black: bool) -> NDArray[Any]:
+    """Decode the current page of a picture, and turn it as its EXIF tag says.
+
+    The result is H × W × 3 bytes. Grey of more than 8 bits, which Pillow would clip, is instead
+    H × W × 1 in its own type, so that the caller can choose which value is white.
+    """
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(f"it has over {MAX_PIXELS:,} pixels, the limit")
+    image.load()
+    if (turn := _upright(image)) is not None:
+        image = image.transpose(turn)
+    if image.mode.startswith(("I", "F")):
+        grey = np.nan_to_num(np.asarray(image), posinf=0).clip(0)[..., None]
+        return grey * (grey != image.info.get("transparency", 0)) if on_black else grey
+    if on_black and image.has_transparency_data:
+        black = Image.new("RGBA", image.size, "black")
+        image = Image.alpha_composite(black, image.convert("RGBA"))
+    return np.asarray(image.convert("RGB"))
 
 
 def _upright(image: Image.Image) -> Image.Transpose | None:
-    """Pillow's own `exif_transpose` writes the other tags again, and fails on an odd one."""
+    """Pillow's own `exif_transpose` is not used, as it rewrites all tags and fails on odd ones."""
     with suppress(Exception):
         return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     return None
 
 
-def _levels(values: NDArray[Any]) -> Pixels:
-    """Grey of any depth, by the least of the usual ranges that holds it."""
-    values = np.nan_to_num(values, posinf=0).clip(0)
-    top = float(values.max())
-    if values.dtype.kind == "f" or top >= 1 << 16:
-        white = 1 if top <= 1.5 else max(top, 255)
-        return np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8)
-    bits = next(bits for bits in (8, 12, 16) if top < 1 << bits)
-    return (values >> (bits - 8)).astype(np.uint8)
+def usual_white(highest: float, dtype: np.dtype[Any]) -> float:
+    """Choose white for deep grey pictures: it is the top of the least usual range that fits."""
+    if dtype.kind == "f" or highest > max(_BITS):
+        return 1 if highest <= 1.5 else max(highest, 255)
+    return next(white for white in _BITS if highest <= white)
+
+
+def as_bytes(values: NDArray[Any], white: float) -> Pixels:
+    """Scale values so that `white` becomes 255. A camera's levels just lose their low bits."""
+    if values.dtype.kind != "f" and white in _BITS:
+        return (values >> (_BITS[int(white)] - 8)).clip(0, 255).astype(np.uint8)
+    return np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8)
 
 
 def filed_under(name: PurePosixPath) -> Part | None:
+    """Tell whether a file's folders mark it for training, for testing, or for neither."""
     folders = (folder.lower() for folder in name.parts[:-1])
     return next((PART_FOLDERS[folder] for folder in folders if folder in PART_FOLDERS), None)
 
 
 def class_of(name: PurePosixPath) -> str:
+    """A file's class is the path of its folders, without those that name a split."""
     return "/".join(folder for folder in name.parts[:-1] if folder.lower() not in PART_FOLDERS)
 
 
@@ -118,9 +139,10 @@ def split_pictures(
     origin: object,
     classes: Mapping[bytes, str] | None = None,
 ) -> dict[Part, list[bytes]]:
-    """By their own folders if all are in one; else every fifth of a class is for testing.
+    """Split pictures, which are known by their hashes, into those for training and for testing.
 
-    What was found is told, unless there is no `origin` to name.
+    The user's train and test folders decide if every picture is in one. Otherwise every fifth
+    picture of each class is for testing. A notice gives the counts, unless `origin` is empty.
     """
     keys, how = sorted(filed), "by their train and val or test folders"
     test = {key for key in keys if "train" not in filed[key]}
@@ -145,23 +167,25 @@ def _hidden(name: PurePosixPath) -> bool:
 
 
 def _names_in(root: Path, below: PurePosixPath, above: tuple[Path, ...]) -> Iterator[PurePosixPath]:
-    """Links are followed, since subsets of ImageNet are often made of them; but not in a circle."""
+    """Links are followed, since subsets of ImageNet are often made of them, but never in a loop."""
     if (real := (root / below).resolve()) in above:
         return
-    paths: list[Path] = []
-    with suppress(PermissionError):  # such as lost+found
-        paths += real.iterdir()
+    try:
+        paths = list(real.iterdir())
+    except PermissionError:  # A closed folder, such as lost+found, counts as an unreadable file.
+        yield below
+        return
     for path in paths:
         if _hidden(name := below / path.name):
             continue
         if path.is_dir():
             yield from _names_in(root, name, (*above, real))
-        elif path.is_file() or not path.exists():  # a broken link counts as unreadable
+        elif path.is_file() or not path.exists():  # A broken link counts as an unreadable file.
             yield name
 
 
 def names_in(folder: Path, most: int) -> list[PurePosixPath]:
-    """Of the visible files in and below a folder."""
+    """List the visible files in and below a folder, and refuse more than `most` of them."""
     names = list(islice(_names_in(folder, PurePosixPath(), ()), most + 1))
     _check_count(len(names), folder, most)
     return names
@@ -170,7 +194,7 @@ def names_in(folder: Path, most: int) -> list[PurePosixPath]:
 def _in_folder(folder: Path) -> Files:
     names = names_in(folder, MAX_FILES)
     tars = {name: partial((folder / name).open, "rb") for name in names if name.suffix == ".tar"}
-    if 2 * len(tars) > len(names):  # the others are stray files
+    if 2 * len(tars) > len(names):  # The folder is one of archives, and its other files are strays.
         yield from _in_tars(tars, folder)
         return
     for name in names:
@@ -183,7 +207,7 @@ def _in_folder(folder: Path) -> Files:
 
 
 def _in_archive(path: Path) -> Files:
-    """Members are read into memory; none is ever written to disk."""
+    """The archive's members are read into memory, and none is ever written to disk."""
     with path.open("rb") as file:
         head = file.read(512)
     with _reading(path, head):
@@ -205,7 +229,7 @@ def _in_archive(path: Path) -> Files:
 
 
 def _in_tars(tars: Mapping[PurePosixPath, Callable[[], Any]], path: Path) -> Files:
-    """ImageNet is a tar for each class. Each gives its share of the most files that are read."""
+    """ImageNet comes as one tar for each class. The tars share the limit on files equally."""
     share, cut = MAX_FILES // max(1, len(tars)), False
     for outer, opened in tars.items():
         with _reading(path / outer, b""), opened() as file, tarfile.open(fileobj=file) as archive:
@@ -240,7 +264,7 @@ def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
 def _reading(path: Path, head: bytes) -> Iterator[None]:
     try:
         yield
-    except RuntimeError as error:  # a password, or a compression that Python lacks
+    except RuntimeError as error:  # The archive has a password, or a compression that Python lacks.
         raise SeqsymError(f"Cannot unpack {path}: {error}. Give its unpacked folder.") from None
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, OSError):
         begins_well = head.startswith((b"PK", b"BZh", b"\xfd7zXZ")) or b"ustar" in head
@@ -263,7 +287,7 @@ def _check_count(count: int, path: Path, most: int) -> None:
 
 
 def bilinear(images: Pixels, size: int) -> Pixels:
-    """N × S × S images at `size`: pixel centres aligned, no blur. `size` is at most S."""
+    """Shrink N × S × S images to `size` pixels a side, with pixel centres aligned and no blur."""
     old = images.shape[1]
     # In units of 1 / (2 · size) of an old pixel, every new pixel's centre is a whole number.
     left, past = np.divmod((2 * np.arange(size) + 1) * old - size, 2 * size)
@@ -277,26 +301,43 @@ def bilinear(images: Pixels, size: int) -> Pixels:
 
 
 def area(images: Pixels, size: int) -> Pixels:
-    """… × H × W × C at size × size: each new pixel is the exact mean of the area that it covers."""
+    """Resize … × H × W × C images to a square. A new pixel is the exact mean of its area."""
     *_, height, width, _ = images.shape
-    if height == width == size:
-        return images
+    return images if height == width == size else _means(images, size, height, width)
+
+
+def area_on_square(images: Pixels, size: int) -> Pixels:
+    """Resize like `area`, but keep the images' shape by centring them on a black square.
+
+    The square is never built, since that of a long, thin picture would not fit in memory.
+    """
+    side = max(images.shape[-3:-1])
+    return _means(images, size, side, side)
+
+
+def _means(images: Pixels, size: int, height: int, width: int) -> Pixels:
+    """Resize a black ground of `height` × `width` pixels that has the images in its middle."""
     # Whole numbers this small are exact in float64, in which the products are fast.
     planes = np.moveaxis(images, -1, -3).astype(np.float64, order="C")
-    sums = (_overlaps(height, size) @ planes @ _overlaps(width, size).T).astype(np.int64)
-    means = (sums + height * width // 2) // (height * width)
+    rows, columns = planes.shape[-2:]
+    sums = _overlaps(rows, height, size) @ planes @ _overlaps(columns, width, size).T
+    means = (sums.astype(np.int64) + height * width // 2) // (height * width)
     return np.moveaxis(means, -3, -1).astype(np.uint8, order="C")
 
 
-def _overlaps(old: int, size: int) -> NDArray[np.float64]:
-    """In units of 1 / size of an old pixel, new pixel i covers i · old to (i + 1) · old."""
-    new_low, old_low = np.arange(size)[:, None] * old, np.arange(old) * size
-    shared = np.minimum(new_low + old, old_low + size) - np.maximum(new_low, old_low)
+def _overlaps(old: int, ground: int, size: int) -> NDArray[np.float64]:
+    """Tell how much each new pixel covers of each of the `old` pixels in the middle of `ground`.
+
+    In units of 1 / size of an old pixel, new pixel i reaches from i · ground to (i + 1) · ground.
+    """
+    new_low = np.arange(size)[:, None] * ground
+    old_low = (np.arange(old) + (ground - old) // 2) * size
+    shared = np.minimum(new_low + ground, old_low + size) - np.maximum(new_low, old_low)
     return shared.clip(0).astype(np.float64)
 
 
 def _resample(image: Pixels, taps: Integers, weights: Integers) -> Pixels:
-    """Weighted means along the first two axes, rounded once, halves up."""
+    """Take weighted means along the first two axes. They are rounded once, with halves going up."""
     sums: NDArray[np.integer] = image
     for _ in range(2):
         total = np.zeros((taps.shape[1], *sums.shape[1:]), np.int64)

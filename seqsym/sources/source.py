@@ -1,4 +1,4 @@
-"""What every source has: two parts, and an identity that rests on its decoded content."""
+"""Every source has a training part and a test part, and is identified by its decoded content."""
 
 import hashlib
 from collections.abc import Callable
@@ -18,16 +18,16 @@ Pixels = NDArray[np.uint8]
 Integers = NDArray[np.int64]
 
 SAMPLE = "sample"
-"""The word that stands for the embedded sample wherever a source's path is asked for."""
+"""This word stands for the embedded sample wherever a source's path is asked for."""
 
 
 class SourceInfo(BaseModel, frozen=True):
-    """A source as manifests and results record it."""
+    """This describes a source, as manifests and results record it."""
 
     name: str
     sha256: str
     published: bool
-    """Whether the content is what `name` is known to hold."""
+    """If this is true, the content is exactly what the source called `name` is known to hold."""
 
     @property
     def is_sample(self) -> bool:
@@ -36,26 +36,33 @@ class SourceInfo(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class StandardSource:
-    """A source that a family knows by name."""
+    """A standard source is one that a family knows by name, such as "mnist"."""
 
     name: str
     credit: str
     sha256: str | None = None
-    """Of its decoded content, where we have had it."""
+    """This is the hash of the source's decoded content, or None if we have never had the files."""
     fetch: Callable[[], Path] | None = None
-    """Downloads, checks and prepares it, and gives its place. The sample has none."""
+    """This function downloads, checks and prepares the source, and returns its path.
+
+    It is None for the sample, which needs no download.
+    """
     at_hand: Callable[[], bool] | None = None
-    """None for one that users must bring."""
+    """This function says whether the source is ready. It is None if users must bring their own."""
 
 
 class Unavailable(SeqsymError):
     """A standard source is not in the cache and cannot be downloaded."""
 
 
+def shape_prefix(shape: tuple[int, ...]) -> bytes:
+    return f"{'x'.join(map(str, shape))}:".encode()
+
+
 def content_hash(*arrays: Pixels) -> str:
-    """SHA-256 of each array's shape, as `2x3:`, and then its bytes."""
+    """Return the SHA-256 of the arrays, each as its shape (such as `2x3:`) and then its bytes."""
     digest = hashlib.sha256()
     for array in arrays:
-        digest.update(f"{'x'.join(map(str, array.shape))}:".encode())
+        digest.update(shape_prefix(array.shape))
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

@@ -1,13 +1,13 @@
 """The choice of networks, and the encoder and decoder that most methods share."""
 
 import inspect
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from seqsym.baselines.method import Method, Task, can
-from seqsym.baselines.networks.background import Background
+from seqsym.baselines.networks.background import Background, Cue, MotionBackground
 from seqsym.baselines.networks.compact import CompactNetwork
 from seqsym.baselines.networks.layers import Encoder, encoded
 from seqsym.baselines.networks.resnet import PaperNetwork
@@ -26,30 +26,45 @@ NETWORKS = Lookup[Any](
     "a class with encoder() and decoder()",
     "--network FILE.py:Class, or with `network=` in Python",
 )
+PLAIN: dict[str, Any] = {
+    "centring": False,
+    "background": False,
+    "mask_cue": "error",
+    "mean_level": 0,
+    "frame_fold": 1,
+}
+"""The priors, which are the options that tell a network about its data, each with the value that
+turns it off. In a constructor, None turns a prior off too."""
 
 
-def takes_centring(network: type) -> bool:
-    return "centring" in inspect.signature(network).parameters
+def networks(
+    network: Network | type, task: Task, centring: bool | None = None, **priors: Any
+) -> Any:
+    """Return the object that builds a method's encoders and decoders, from its name or its class.
 
-
-def networks(network: Network | type, task: Task, centring: bool | None = None) -> Any:
-    """What builds a method's encoders and decoders, from its name or its class."""
+    Each prior that is on goes to the network's constructor, which must have it as an argument.
+    """
     cls = network if isinstance(network, type) else NETWORKS.find(network).value
-    if centring and not takes_centring(cls):
-        raise SeqsymError(f"The network {network} has no centring. Omit that setting.")
-    return cls(task, centring=centring) if centring else cls(task)
+    priors = {"centring": centring, **priors}
+    on = {key: value for key, value in priors.items() if value not in (None, PLAIN[key])}
+    for key in sorted(on.keys() - inspect.signature(cls).parameters.keys() if on else ()):
+        raise SeqsymError(f"The network {network} has no {key}. Omit that setting.")
+    return cls(task, **on)
 
 
 class Autoencoder(Method):
     """A method that sees each frame as a matrix H of a × m numbers.
 
     Args:
-        task: What it is told about its dataset.
-        network: A name, or FILE.py:Class.
-        a: The rows of H, which a transition mixes.
-        m: Its columns.
+        task: What the method is told about its dataset.
+        network: A network's name, or FILE.py:Class.
+        a: The number of rows of H, which a transition mixes.
+        m: The number of columns of H.
         centring: Whether the network shifts each frame's centre of mass to the middle.
-        background: Whether a still background goes round the latent.
+        background: Whether a still background takes a path round the latent.
+        mask_cue: What teaches that path where the object is: "motion", or the prediction "error".
+        mean_level: The grey level at which the decoder starts; by default it starts near black.
+        frame_fold: The side of the squares of pixels that the network folds into one pixel each.
 
     Attributes:
         encoder: N × C × H × W frames -> N × (m · a) numbers, which are H column by column.
@@ -64,32 +79,36 @@ class Autoencoder(Method):
         m: PositiveInt = 256,
         centring: bool | None = None,
         background: bool | None = None,
+        mask_cue: Cue | None = None,
+        mean_level: Annotated[float, Field(ge=0, lt=1)] | None = None,
+        frame_fold: PositiveInt | None = None,
     ) -> None:
         super().__init__(task)
         self.a, self.m = a, m
-        self.nets = networks(network, task, centring)
+        self.nets = networks(network, task, centring, mean_level=mean_level, frame_fold=frame_fold)
         self.encoder = self.nets.encoder(task.channels, a * m)
         self.decoder = self.nets.decoder(a * m, task.channels)
-        self.background_path = Background(task.channels) if background else None
+        path = MotionBackground if mask_cue == "motion" else Background
+        self.background_path = path(task.channels) if background else None
 
     def figure(self, frames: Tensor) -> Tensor:
-        """What moves in the frames: all of them, unless there is a path for the background."""
-        return frames if self.background_path is None else self.background_path.figure(frames)
+        """Return the frames' foreground, which is all of them unless there is a background path."""
+        return frames if self.background_path is None else self.background_path.foreground(frames)
 
     def encode(self, frames: Tensor) -> Tensor:
-        """… × C × H × W frames -> … × a × m latents."""
+        """Turn … × C × H × W frames into … × a × m latents."""
         return encoded(self.encoder, self.figure(frames)).unflatten(-1, (self.m, self.a)).mT
 
     def decode(self, latents: Tensor) -> Tensor:
-        """… × a × m latents -> … × C × H × W frames."""
+        """Turn … × a × m latents into … × C × H × W frames."""
         frames = self.decoder(latents.mT.reshape(-1, self.m * self.a))
         return frames.unflatten(0, latents.shape[:-2])
 
     def decode_over(self, latents: Tensor, frame: Tensor) -> Tensor:
-        """`decode` of B × T latents, on the background of B frames if there is a path for that."""
+        """Decode B × T latents. A background path lays them on the background of these B frames."""
         frames = self.decode(latents)
         return frames if self.background_path is None else self.background_path.under(frames, frame)
 
     def features(self, frame: Tensor) -> Tensor:
-        """B × C × H × W frames -> B × (m · a) numbers, for the probes."""
+        """Turn B × C × H × W frames into the B × (m · a) numbers that the probes read."""
         return self.encoder(self.figure(frame))

@@ -1,5 +1,7 @@
 """A network that learns the paper's datasets in minutes on a CPU."""
 
+import math
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -9,31 +11,54 @@ from torch.nn import functional as F
 from seqsym.baselines.method import Task, gpu_ready
 from seqsym.baselines.networks.layers import Encoder, MixedPrecision
 from seqsym.baselines.networks.small import DARK, conv_widths
+from seqsym.errors import SeqsymError
 
 HIDDEN = 256
 DEPTH = 2
+SIDE = 32
+"""The network was tuned on frames of this many pixels a side."""
+LEAK = 0.01
+"""The gradient of the output's sigmoid has at least this slope."""
+
+
+def fold_for(size: int) -> int:
+    """Return the fold that makes frames of this size 32 pixels a side, or else 1."""
+    return 1 if size % SIDE else size // SIDE
 
 
 @gpu_ready
 class CompactNetwork:
-    """Strided convs and residual MLPs, and their mirror.
+    """An encoder of strided convs and residual MLPs, and a decoder that mirrors it.
 
     With `centring`, the encoder shifts each frame's centre of mass to the middle, and is told by
     how much. The decoder paints a frame and says where to shift it. Nothing ties the two shifts:
     that is learnt. It is a prior about translation, which the paper's network lacks.
+
+    With a `mean_level`, the encoder subtracts that level, and the decoder starts by painting it.
+    The gradient of the decoder's sigmoid then leaks, so that no pixel can stick at black or white.
+
+    With a `frame_fold` of n, each square of n × n pixels becomes the channels of one pixel, so that
+    a large frame costs little more than a small one.
     """
 
-    def __init__(self, task: Task, centring: bool = False) -> None:
-        self.centring = centring
-        self.widths, self.grid = conv_widths(task.size)
+    def __init__(
+        self, task: Task, centring: bool = False, mean_level: float = 0, frame_fold: int = 1
+    ) -> None:
+        if frame_fold > 1 and task.size % (8 * frame_fold):
+            raise SeqsymError(
+                f"frame_fold = {frame_fold} needs frames whose side is a multiple of "
+                f"{8 * frame_fold}, and these have {task.size} pixels. Omit that setting."
+            )
+        self.centring, self.mean_level, self.fold = centring, mean_level, frame_fold
+        self.widths, self.grid = conv_widths(task.size // frame_fold)
         self.painted = self.widths[-1] * self.grid**2
         self.feature_count = self.painted + 2 * centring
 
     def features(self, channels: int) -> nn.Module:
         layers: list[nn.Module] = []
-        for inputs, outputs in zip([channels, *self.widths], self.widths, strict=False):
+        for inputs, outputs in pairwise([channels * self.fold**2, *self.widths]):
             layers += [nn.Conv2d(inputs, outputs, 4, stride=2, padding=1), _Activation()]
-        return _See(MixedPrecision(*layers), self.centring)
+        return _See(MixedPrecision(*layers), self.centring, self.mean_level, self.fold)
 
     def head(self, outputs: int) -> nn.Module:
         return _Head(self.painted, outputs, self.centring)
@@ -44,18 +69,21 @@ class CompactNetwork:
     def decoder(self, inputs: int, channels: int) -> nn.Module:
         shape = (self.grid, self.grid, self.widths[-1])
         layers: list[nn.Module] = [nn.Linear(HIDDEN, self.painted), nn.ReLU(), _Unflatten(1, shape)]
-        for wide, narrow in zip(self.widths[::-1], self.widths[-2::-1], strict=False):
+        for wide, narrow in pairwise(reversed(self.widths)):
             layers += [nn.ConvTranspose2d(wide, narrow, 4, stride=2, padding=1), _Activation()]
-        pixels = nn.Conv2d(self.widths[0], 4 * channels, 3, padding=1)
-        nn.init.constant_(pixels.get_parameter("bias"), DARK)
-        return _Paint(inputs, MixedPrecision(*layers, pixels, nn.PixelShuffle(2)), self.centring)
+        pixels = nn.Conv2d(self.widths[0], (2 * self.fold) ** 2 * channels, 3, padding=1)
+        level = self.mean_level
+        start = math.log(level / (1 - level)) if level else DARK
+        nn.init.constant_(pixels.get_parameter("bias"), start)
+        convs = MixedPrecision(*layers, pixels, nn.PixelShuffle(2 * self.fold))
+        return _Paint(inputs, convs, self.centring, leaky=bool(level))
 
 
 def shifted(frames: Tensor, by: Tensor) -> Tensor:
-    """N × C × S × S frames, read `by` half-frames further down and across: two matrix products."""
+    """Read N × C × S × S frames `by` half-frames further down and across, in two products."""
     count, _, size, _ = frames.shape
     far = (torch.arange(1 - size, size, device=by.device) + size / 2 * by[..., None]).abs()
-    # The bicubic kernel, since a bilinear one would blur every frame by another amount.
+    # The kernel is bicubic, since a bilinear one would blur every frame by another amount.
     inner, outer = (1.25 * far - 2.25) * far**2 + 1, ((3.75 - 0.75 * far) * far - 6) * far + 3
     kernel = torch.where(far < 1, inner, torch.where(far < 2, outer, 0))
     down, across = kernel.unfold(-1, size, 1).flip(-1).unbind(1)
@@ -63,15 +91,21 @@ def shifted(frames: Tensor, by: Tensor) -> Tensor:
 
 
 def centre_of_mass(frames: Tensor) -> Tensor:
-    """N × 2: how far down and across, in half-frames from the middle."""
+    """Return how far down and across each centre is from the middle, in half-frames."""
     ink, size = frames.sum(1), frames.shape[-1]
     places = (2 * torch.arange(size, device=frames.device) + 1) / size - 1
     profiles = torch.stack([ink.sum(2), ink.sum(1)], dim=1)
     return (profiles * places).sum(-1) / (profiles.sum(-1) + 1e-3)
 
 
+def _folded(frames: Tensor, fold: int) -> Tensor:
+    """Make each square of N × C × S × S frames one pixel, in the channels-last layout."""
+    squares = frames.unflatten(3, (-1, fold)).unflatten(2, (-1, fold))
+    return squares.permute(0, 2, 4, 1, 3, 5).contiguous().flatten(3).permute(0, 3, 1, 2)
+
+
 class _Activation(nn.Module):
-    """A norm over the whole map, which on a CPU costs a third of what a group norm does."""
+    """A norm over the whole map, then SiLU. On a CPU it costs a third of a group norm."""
 
     def forward(self, x: Tensor) -> Tensor:
         pixels = x.permute(0, 2, 3, 1)
@@ -79,7 +113,7 @@ class _Activation(nn.Module):
 
 
 class _Unflatten(nn.Unflatten):
-    """To channels-last maps, with no copy."""
+    """Reads vectors as maps in the channels-last layout, which takes no copy."""
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input).permute(0, 3, 1, 2)
@@ -99,16 +133,18 @@ def _mlp() -> list[nn.Module]:
 
 
 class _See(nn.Module):
-    """Frames to their conv features and, with centring, the two numbers of their shift."""
+    """Turns frames into conv features. Centring adds the two numbers of each frame's shift."""
 
-    def __init__(self, convs: Any, centring: bool) -> None:
+    def __init__(self, convs: Any, centring: bool, mean_level: float, fold: int) -> None:
         super().__init__()
+        self.mean_level, self.fold = mean_level, fold
         self.convs, self.centring = convs.to(memory_format=torch.channels_last), centring
 
     def forward(self, frames: Tensor) -> Tensor:
         centre = centre_of_mass(frames) if self.centring else None
         frames = frames if centre is None else shifted(frames, centre)
-        maps = self.convs(frames.contiguous(memory_format=torch.channels_last))
+        pixels = _folded(frames, self.fold)
+        maps = self.convs(pixels - self.mean_level if self.mean_level else pixels)
         features = maps.permute(0, 2, 3, 1).flatten(1)
         return features if centre is None else torch.cat([features, 2 * centre], dim=1)
 
@@ -127,8 +163,9 @@ class _Head(nn.Module):
 
 
 class _Paint(nn.Module):
-    def __init__(self, inputs: int, convs: Any, centring: bool) -> None:
+    def __init__(self, inputs: int, convs: Any, centring: bool, leaky: bool) -> None:
         super().__init__()
+        self.leaky = leaky
         self.mlp = MixedPrecision(nn.Linear(inputs, HIDDEN), *_mlp())
         self.convs = convs.to(memory_format=torch.channels_last)
         self.where = nn.Linear(HIDDEN, 2) if centring else None
@@ -137,5 +174,9 @@ class _Paint(nn.Module):
 
     def forward(self, latents: Tensor) -> Tensor:
         hidden = self.mlp(latents)
-        frames = self.convs(hidden).contiguous().sigmoid()
+        logits = self.convs(hidden).contiguous()
+        frames = logits.sigmoid()
+        if self.leaky and logits.requires_grad:
+            # This adds nothing to the frames, and LEAK to their slope.
+            frames = frames + LEAK * (logits - logits.detach())
         return shifted(frames, self.where(hidden) / 4) if self.where else frames

@@ -1,4 +1,4 @@
-"""What the built-in networks share."""
+"""The layers that the built-in networks share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class Encoder(nn.Module):
-    """… × C × H × W frames to … × `outputs` numbers, by a network's `features` and `head`."""
+    """Turns … × C × H × W frames into `outputs` numbers, by a network's `features` and `head`."""
 
     def __init__(self, nets: Any, channels: int, outputs: int) -> None:
         super().__init__()
@@ -19,7 +19,7 @@ class Encoder(nn.Module):
 
 
 def encoded(encoder: Callable[[Tensor], Tensor], frames: Tensor) -> Tensor:
-    """Of frames with any leading axes, by an encoder that takes N × C × H × W."""
+    """Encode frames that have any leading axes, with an encoder that takes N × C × H × W."""
     return encoder(frames.reshape(-1, *frames.shape[-3:])).unflatten(0, frames.shape[:-3])
 
 
@@ -43,8 +43,9 @@ class MixedPrecision(nn.Sequential):
 
 
 def _backward_on_one_thread(output: Tensor) -> None:
-    """For a CPU's bfloat16 conv, whose threads spin at a barrier after each image's gradient.
+    """Keep the backward pass of a CPU's bfloat16 conv to one thread.
 
+    Its threads spin at a barrier after each image's gradient.
     No setting shortens that spin, and beside other work it costs a time slice every time.
     """
     if torch.compiler.is_compiling() or not output.is_cpu or output.grad_fn is None:

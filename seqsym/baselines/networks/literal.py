@@ -37,7 +37,7 @@ class LiteralUpBlock(UpBlock):
 
 
 def literal(model: nn.Module) -> nn.Module:
-    """A copy of the model with the same parameters, computed the long way."""
+    """Return a copy of the model with the same parameters, computed the long way."""
     model = copy.deepcopy(model)
     for module in model.modules():
         if type(module) in (DownBlock, UpBlock):

@@ -22,19 +22,19 @@ def group_norm(channels: int) -> nn.GroupNorm:
 
 
 def standardised(weight: Tensor) -> Tensor:
-    """Each output channel's weights with mean 0 and standard deviation 1."""
+    """Give each output channel's weights a mean of 0 and a standard deviation of 1."""
     deviation, mean = torch.std_mean(weight, tuple(range(1, weight.ndim)), keepdim=True)
     return (weight - mean) / (deviation + 1e-5)
 
 
 def _summed_over_2x2(weight: Tensor) -> Tensor:
-    """The 4×4 kernel that is the sum of a 3×3 one at four neighbouring places."""
+    """Return the 4×4 kernel that is the sum of a 3×3 one at four neighbouring places."""
     rows = F.pad(weight, (0, 0, 0, 1)) + F.pad(weight, (0, 0, 1, 0))
     return F.pad(rows, (0, 1)) + F.pad(rows, (1, 0))
 
 
 def _sinusoids(size: int) -> Tensor:
-    """64 × size × size: half the channels for columns, half for rows, sine and cosine in turn."""
+    """Return 64 channels of sines and cosines in turn, half for columns and half for rows."""
     half = POSITION_CHANNELS // 2
     phases = 10_000 ** (-torch.arange(0, half, 2) / half)[:, None] * torch.arange(size)
     waves = torch.stack([phases.sin(), phases.cos()], dim=1).flatten(0, 1)
@@ -97,7 +97,7 @@ class UpBlock(Block):
 
 
 class Repeat(nn.Module):
-    """N × C as N × C × size × size."""
+    """Repeats N × C numbers over a grid, as N × C × size × size."""
 
     def __init__(self, size: int) -> None:
         super().__init__()

@@ -26,7 +26,7 @@ class _Block(nn.Module):
 
 
 class SequenceNet(nn.Module):
-    """B × context × a × m -> B × a × m. Its 1×1 convs along m are linear layers on each column."""
+    """Maps B × context × a × m latents to B × a × m. Its 1×1 convs along m are linear layers."""
 
     def __init__(self, context: int, a: int) -> None:
         super().__init__()

@@ -22,7 +22,7 @@ def _activation(channels: int) -> list[nn.Module]:
 
 
 def conv_widths(size: int) -> tuple[list[int], int]:
-    """The channels of convs that each halve a frame, and the side of the grid that is left."""
+    """Return the channels of convs that each halve a frame, and the side of what is left."""
     widths, grid = [16, 32, 64], size // 8
     while grid > 6 and grid % 2 == 0:
         widths, grid = [8, *widths], grid // 2

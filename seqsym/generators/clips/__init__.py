@@ -1,41 +1,32 @@
-"""Clips: the user's own sequences. A sequence is a window of one clip."""
+"""Clips are the user's own sequences. Each sequence of the dataset is a window of one clip.
+
+`source.py` loads a source, with `read.py` to decode it and `cache.py` to keep it. `folder.py` and
+`names.py` find a folder's clips, `decoders.py`, `arrays.py` and `labels.py` read the files,
+`levels.py` scales their frames, and `split.py` deals the clips to train, val and test.
+"""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Annotated
+from typing import SupportsInt
 
 import numpy as np
 import torch
-from pydantic import AfterValidator, Field
 from torch import Tensor
 
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
-from seqsym.generators.clips.read import SPLITS, Clips, load_clips
+from seqsym.generators.actions import Actions
+from seqsym.generators.clips.read import read_clip
+from seqsym.generators.clips.recipe import ClipsRecipe
+from seqsym.generators.clips.source import Clips, Origin, load_clips
 from seqsym.generators.data import Data, Family, Locations
-from seqsym.generators.draws import Draws, Epochs
-from seqsym.generators.recipe import Recipe, Split
+from seqsym.generators.draws import Epochs
+from seqsym.generators.recipe import Split
 from seqsym.generators.sequences import Batch, Device, Factors, Generator
 from seqsym.sources.source import Integers, SourceInfo
 
-HELD_OUT = 0.1
-"""The share of the clips, or of their groups, that is for `test`; as many again are for `val`."""
+__all__ = ["FAMILY", "ClipsData", "ClipsGenerator", "ClipsRecipe", "read_clip"]
+
 FEW_GROUPS = 5
-
-
-def _axes(text: str) -> str:
-    if text and sorted(text.upper()) not in (sorted("NTHW"), sorted("NTHWC")):
-        raise ValueError("should put N, T, H, W and perhaps C in order, as in TNHW or NTCHW")
-    return text.upper()
-
-
-class ClipsRecipe(Recipe):
-    FRAME = (32, 32, 3)
-    HAS_STANDARD = False
-
-    size: int = Field(default=32, ge=8, le=512, multiple_of=8)
-    axes: Annotated[str, AfterValidator(_axes)] = ""
-    """The order of an array's axes, where its shape leaves that open."""
 
 
 @dataclass(frozen=True)
@@ -45,51 +36,34 @@ class ClipsData(Data):
 
     @classmethod
     def load(cls, recipe: ClipsRecipe, locations: Locations) -> "ClipsData":
-        shortest = recipe.context + recipe.predicted
-        data = cls(recipe, load_clips(locations.source, recipe.size, recipe.axes, shortest))
-        counts = ", ".join(f"{len(rows):,} for {name}" for name, rows in data.held.items())
-        clips = data.clips
-        by = "folder" if clips.filed is not None else "clip" if clips.group is None else "group"
-        notice(
-            f"Found {len(clips.lengths):,} clips of up to {clips.lengths.max():,} frames in "
-            f"{len(np.unique(clips.label)):,} class(es), and split them by {by}: {counts}."
-        )
-        tested = FEW_GROUPS if clips.group is None else len(set(clips.group[data.held["test"]]))
-        if tested < FEW_GROUPS:
-            notice(
-                f"Warning: test has only {tested} group(s), so a stranger often moves alike, and "
-                "the unrelated control is lower than chance would be."
-            )
-        return data
+        clips = load_clips(locations.source, recipe, locations.wanted)
+        _describe(clips)
+        return cls(recipe, clips)
 
     @property
     def sources(self) -> dict[str, SourceInfo]:
         return {"clips": self.clips.info}
 
-    @cached_property
-    def held(self) -> dict[str, Integers]:
-        """The clips of train, val and test, with those of one group side by side."""
-        if self.clips.filed is not None:
-            return _by_folder(self.clips.filed)
-        given = np.arange(len(self.clips.lengths)) if self.clips.group is None else self.clips.group
-        _, group, sizes = np.unique(given, return_inverse=True, return_counts=True)
-        if len(sizes) < 3:
-            raise SeqsymError(
-                "Clips need to be three or more, in as many groups, to train, tune and test on "
-                f"different ones, and there are {len(sizes)}. Cut a long video into several."
-            )
-        # Groups that make a pair come first, so that they are the ones to be scored.
-        order = np.lexsort([Draws(0, "clips", np.arange(len(sizes))).bits("split"), sizes < 2])
-        place, held_out = order.argsort()[group], 2 * max(1, round(HELD_OUT * len(sizes)))
-        part = np.where(place < held_out, 2 - place % 2, 0)
-        rows = place.argsort(kind="stable")
-        return {name: rows[part[rows] == n] for n, name in enumerate(SPLITS)}
+    @property
+    def white(self) -> float | None:
+        return self.clips.white
+
+    def recorded_actions(self) -> Actions | None:
+        def of(batch: Batch) -> Tensor:
+            clips, firsts = np.asarray(batch.object), batch.start["frame"].numpy()
+            return torch.tensor(self.clips.actions(clips, firsts, batch.frames.shape[1]))
+
+        size = self.clips.action_size
+        return Actions(size, of, self.clips.actions_sha256) if size else None
 
     def _clips_of(self, split: Split) -> Integers:
-        return self.held["val" if split.name == "val" else split.part]
+        rows = self.clips.held["val" if split.name == "val" else split.part]
+        # The probes' splits leave out the clips of unknown class, which would count as one class.
+        labelled = rows[~self.clips.unlabelled[rows]]
+        return labelled if split.all_classes and len(labelled) else rows
 
     def length(self, split: Split) -> int:
-        """No longer than half of the split's clips are."""
+        """A split's sequences are short enough for at least half of its clips to give one."""
         lengths = np.sort(self.clips.lengths[self._clips_of(split)])
         return min(self.recipe.length(split), int(lengths[(len(lengths) - 1) // 2]))
 
@@ -98,32 +72,43 @@ class ClipsData(Data):
         rows = rows[self.clips.lengths[rows] >= length]
         if not len(rows):
             raise SeqsymError(f"No clip of {split.name} has {length} frames. Choose fewer.")
-        pairs = _pairs(rows, self.clips.group) if split.paired else []
+        pairs = _pairs(rows, self.clips.ties.group) if split.paired else []
         sets = np.array(pairs) if pairs else rows[:, None]
-        # Training takes every window, and the other splits those that do not overlap.
-        stride = 1 if split.name == "train" else length
-        windows = (self.clips.lengths[sets].min(1) - length) // stride + 1
+        # Training takes every window, and the other splits take windows that do not overlap.
+        step = 1 if split.name == "train" else length
+        windows = (self.clips.lengths[sets].min(1) - length) // step + 1
         which = np.repeat(np.arange(len(sets)), windows)
-        firsts = stride * (np.arange(len(which)) - np.repeat(windows.cumsum() - windows, windows))
+        firsts = step * (np.arange(len(which)) - np.repeat(windows.cumsum() - windows, windows))
         order = firsts.argsort(kind="stable")
-        clip, first = sets[which[order]].ravel(), np.repeat(firsts[order], sets.shape[1])
+        clip = sets[which[order]].ravel()
+        first = np.repeat(firsts[order], sets.shape[1]) * self.recipe.stride
         split = replace(split, paired=bool(pairs))
         return ClipsGenerator(self.clips, clip, first, split, seed, length, min(count, len(clip)))
 
 
-def _by_folder(filed: Integers) -> dict[str, Integers]:
-    """With only one folder beside train, that one is for test, and val is a tenth of train."""
-    train, val, test = (np.flatnonzero(filed == number) for number in range(len(SPLITS)))
-    if not (len(val) and len(test)):
-        if len(train) < 2:
-            raise SeqsymError("The train folder needs two clips or more, since one goes to val.")
-        shuffled = train[Draws(0, "clips", train).bits("split").argsort()]
-        test, held_out = np.concatenate([val, test]), max(1, round(HELD_OUT * len(train)))
-        val, train = np.sort(shuffled[:held_out]), np.sort(shuffled[held_out:])
-    return dict(zip(SPLITS, (train, val, test), strict=True))
+def _describe(clips: Clips) -> None:
+    """Tell the user what was found, and how it was split."""
+    ties, classes = clips.ties, len(np.unique(clips.label[~clips.unlabelled]))
+    ungrouped = ties.group is None and ties.together is None
+    by = "folder" if ties.filed is not None else "clip" if ungrouped else "group"
+    counts = ", ".join(f"{len(rows):,} for {name}" for name, rows in clips.held.items())
+    notice(
+        f"Found {len(clips.lengths):,} clips of up to {clips.lengths.max():,} frames in "
+        f"{classes:,} class(es), and split them by {by}: {counts}."
+    )
+    if clips.white:
+        notice(f"The value {clips.white:g} is white.")
+    if clips.list_file:
+        notice(f"The files of each clip are listed in {clips.list_file}.")
+    if ties.group is not None and (tested := len(set(ties.group[clips.held["test"]]))) < FEW_GROUPS:
+        notice(
+            f"Warning: test has only {tested} group(s), so a sequence of another pair often moves "
+            "alike, and the unrelated control is lower than chance would be."
+        )
 
 
 def _pairs(rows: Integers, group: Integers | None) -> list[tuple[int, int]]:
+    """Pair each clip with the next one of its group. A clip that finds no partner is left out."""
     pairs, waiting = [], dict[int, int]()
     for row, key in zip(rows.tolist(), [] if group is None else group[rows].tolist(), strict=False):
         if key in waiting:
@@ -134,7 +119,10 @@ def _pairs(rows: Integers, group: Integers | None) -> list[tuple[int, int]]:
 
 
 class ClipsGenerator(Generator):
-    """Its only factor is the first frame of the window. Velocities are the user's labels."""
+    """A window's `object` is its clip's number, and its only factor is its first frame.
+
+    Its velocities are the user's own labels.
+    """
 
     made_to_order = False
     units = {"frame": 1}  # noqa: RUF012
@@ -166,6 +154,10 @@ class ClipsGenerator(Generator):
         columns = torch.from_numpy(self.clips.velocity[factors.object]).T
         velocity = {f"factor_{number}": column for number, column in enumerate(columns)}
         return super().labelled(frames, index, factors)._replace(velocity=velocity)
+
+    def origin(self, clip: SupportsInt, frame: SupportsInt) -> Origin:
+        """Find where a window begins in the user's files, from its `object` and `start.frame`."""
+        return self.clips.origin(int(clip), int(frame))
 
 
 FAMILY = Family(ClipsRecipe, ClipsData)

@@ -1,4 +1,7 @@
-"""Motion on a grid of factors, whose frames are looked up: 3DShapes and SmallNORB."""
+"""3DShapes and SmallNORB have a picture for each point on a grid of factors.
+
+A sequence walks over that grid, and its frames are looked up.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -26,10 +29,10 @@ ShapeList = Annotated[tuple[int, ...], class_list("shapes", 3)]
 class GridRecipe(Recipe):
     MOVABLE: ClassVar[tuple[str, ...]]
     AUTHORS_NAME: ClassVar[tuple[str, str]]
-    """Of the dataset in the authors' code, and ours for it."""
+    """These are the dataset's name in the authors' code, and our name for it."""
 
     moves: tuple[str, ...]
-    """The factors that move. The others are drawn once for a sequence."""
+    """These factors move. The others are drawn once for each sequence."""
 
     def standard_sources(self, sample: bool) -> dict[str, str]:
         return {"pictures": self.family}
@@ -48,6 +51,8 @@ class GridRecipe(Recipe):
 
 
 class Shapes(Settings):
+    """These are the shapes that training shows, and those that testing shows."""
+
     train: ShapeList
     test: ShapeList
 
@@ -80,6 +85,7 @@ class GridData(Data):
         return {"pictures": self.grids.info}
 
     def classes(self, split: Split) -> list[int]:
+        """Return the classes whose objects a split shows."""
         grid = self.grids.parts[split.part]
         return grid.cells.values[grid.label].tolist()
 
@@ -93,7 +99,8 @@ class GridData(Data):
             )
         if not classes:
             raise NoSuchSplit(f"The source has no objects for the {split.name} split.")
-        grid.prepare(classes)  # now, and not in each of a DataLoader's workers
+        # The pictures are unpacked now, so that a DataLoader's workers need not each do it.
+        grid.prepare(classes)
         return GridGenerator(grid, classes, self.recipe.moves, split, seed, length, count)
 
 
@@ -155,12 +162,18 @@ class GridGenerator(Generator):
 
     def render(self, factors: Factors, device: Device = "cpu") -> Tensor:
         if not self.can_render(factors).all():
-            raise SeqsymError("Some of these sequences leave the grid. Ask `can_render` first.")
+            raise SeqsymError(
+                "Some of these sequences leave the grid. Check them with `can_render`."
+            )
         states = {name: factors.states(name, self.length) for name in self.values}
         return look_up(self.grid, self.grid.cells.row(states), device)
 
     def related(self, count: int) -> Related:
-        """Few starts leave room for g, h and g⁻¹ alike, so each takes the nearest that does."""
+        """Return up to `count` rows of sequences on which to test the group laws.
+
+        Few starts leave room on the grid for g, h, g·h and g⁻¹ alike. So each of those motions
+        begins at the nearest start that has room for it.
+        """
         first, second, third = (self.draw(np.arange(n, 600 * count, 30)) for n in (0, 2, 4))
         g, h = first.velocity, second.velocity
         product = {name: g[name] + h[name] for name in g}
@@ -175,7 +188,8 @@ class GridGenerator(Generator):
         )
         wanted = [
             *(np.abs(product[name]) <= top for name, top in self.top_speed.items()),
-            # With no motion, or from the very same place, a law would hold for any model.
+            # With no motion, or from the very same start, a group law would hold for any model, so
+            # such rows are left out.
             *(np.any(list(motion.values()), axis=0) for motion in (g, h)),
             *(other.object != first.object for other in (related.later, related.stranger)),
         ]
@@ -183,11 +197,14 @@ class GridGenerator(Generator):
         return Related(*(factors.rows(usable[:count]) for factors in related))
 
     def _starts(self, name: str, velocity: Integers) -> tuple[Integers, Integers]:
-        """The first and the last place from which every frame is on the grid."""
+        """Return the first and the last start of a factor from which every frame is on the grid."""
         way = velocity * (self.length - 1)
         return np.maximum(0, -way), len(self.values[name]) - 1 - np.maximum(0, way)
 
     def _near(self, start: Mapping[str, Integers], velocity: dict[str, Integers]) -> Factors:
+        """Return factors with this velocity, from the start nearest to `start` that has room for
+        it.
+        """
         moved = {
             name: np.clip(start[name], *self._starts(name, velocity[name])).clip(0)
             for name in self.top_speed

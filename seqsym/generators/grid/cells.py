@@ -1,4 +1,7 @@
-"""A source with one picture for each combination of its factors, and its cache of raw pictures."""
+"""A grid source has one picture for each combination of its factors.
+
+Its pictures are unpacked once into raw files in the cache, and are memory-mapped from there.
+"""
 
 import hashlib
 import math
@@ -20,23 +23,27 @@ from seqsym.generators.sequences import Device
 from seqsym.sources.source import Integers, Part, Pixels, SourceInfo
 
 GPU_SHARE = 0.25
-"""Of a GPU's free memory, the most that one class may take. The rest is for the model."""
+"""The pictures of one class may take this share of a GPU's free memory. The rest is the model's."""
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Which row of a file holds each combination of factors."""
+    """The cells say which row of a source's file holds each combination of factors."""
 
     values: dict[str, Integers]
-    """The values of each factor, sorted."""
+    """This maps each factor's name to its values, which are sorted."""
     rows: Integers
-    """With an axis for each factor."""
+    """This array of row numbers has an axis for each factor."""
 
     @classmethod
     def arrange(
         cls, columns: Mapping[str, Integers], sizes: Mapping[str, int], origin: Path
     ) -> "Cells":
-        """Place each row by its factors. Those in `sizes` must take that many values, from 0."""
+        """Place each row in the grid by its factors, and refuse a grid with missing or doubled
+        cells.
+
+        A factor that `sizes` lists must take that many values, counted from 0.
+        """
         values = {
             name: np.arange(sizes[name]) if name in sizes else np.unique(column)
             for name, column in columns.items()
@@ -66,10 +73,11 @@ class Cells:
         )
 
     def row(self, factors: Mapping[str, Integers]) -> Integers:
+        """Return the row that holds each of these combinations of factors."""
         return self.rows.ravel()[_cell_numbers(self.values, factors)]
 
     def column(self, name: str) -> Integers:
-        """One factor's value in each row."""
+        """Return one factor's value in each row of the file."""
         shape = [-1 if other == name else 1 for other in self.values]
         column = np.empty(self.rows.size, np.int64)
         column[self.rows] = self.values[name].reshape(shape)
@@ -83,25 +91,29 @@ def _cell_numbers(values: Mapping[str, Integers], factors: Mapping[str, Integers
 
 @dataclass(frozen=True)
 class Grid:
-    """The cache has a raw file for each class that was asked for, in the order of the source."""
+    """A grid holds the pictures of one part of a source.
+
+    The cache has a raw file for each class that was asked for, with its pictures in the order of
+    the source.
+    """
 
     cells: Cells
     label: str
-    """The factor that is the class."""
+    """This names the factor whose value is an object's class."""
     frame_shape: tuple[int, int, int]
     origin: Path
     read: Callable[[Path], Iterator[Pixels]]
-    """Gives all the pictures in `origin`, in slabs."""
+    """This function yields all the pictures in `origin`, in slabs of many pictures each."""
     folder: Path
 
     @cached_property
     def classes(self) -> Integers:
-        """The class of each row."""
+        """Return the class of each row."""
         return self.cells.column(self.label)
 
     @cached_property
     def places(self) -> Integers:
-        """Each row's place among the pictures of its class."""
+        """Return each row's place among the pictures of its class."""
         return self.classes.argsort(kind="stable").argsort() % self._per_class
 
     @property
@@ -116,7 +128,9 @@ class Grid:
         return self.folder / f"{self.label}-{label}.uint8"
 
     def prepare(self, labels: Collection[int]) -> str:
-        """Have these classes in the cache, and return the content hash of the whole grid."""
+        """Unpack any of these classes that the cache lacks, and return the whole grid's content
+        hash.
+        """
         if absent := set(labels) - set(self.cells.values[self.label].tolist()):
             raise SeqsymError(f"{self.origin} has no {self.label} {min(absent)}. Choose another.")
         receipt = self.folder / "sha256"
@@ -125,7 +139,7 @@ class Grid:
             with FileLock(self.folder / LOCK):
                 for leftover in self.folder.glob(f".*{PARTIAL}"):
                     leftover.unlink()
-                # Another process may have done it while we waited.
+                # Another process may have unpacked them while we waited for the lock.
                 if (lacking := self._lacking(labels)) or not receipt.exists():
                     write_file(receipt, self._convert(lacking))
         return receipt.read_text(encoding="ascii")
@@ -137,6 +151,7 @@ class Grid:
         return sorted(label for label in set(labels) if not is_complete(self.file(label)))
 
     def _convert(self, labels: list[int]) -> str:
+        """Read the source once, write these classes' raw files, and return the content hash."""
         needed, cure = len(labels) * self._class_bytes, "Make room, or set SEQSYM_CACHE elsewhere."
         check_disk(self.folder, needed, f"The pictures of {self.origin.name}", cure)
         notice(f"Unpacking {self.origin.name}, once: {needed / 1e6:,.0f} MB into {self.folder}")
@@ -162,7 +177,7 @@ class Grids:
 
 
 def look_up(grid: Grid, rows: Integers, device: Device) -> Tensor:
-    """These rows' pictures, as uint8 … × H × W × C, from a GPU's memory if they fit there."""
+    """Return these rows' pictures as uint8, … × H × W × C, from a GPU's memory if they fit."""
     device = torch.device(device)
     classes, places = grid.classes[rows.ravel()], grid.places[rows.ravel()]
     frames = torch.empty((rows.size, *grid.frame_shape), dtype=torch.uint8, device=device)
@@ -179,7 +194,11 @@ def look_up(grid: Grid, rows: Integers, device: Device) -> Tensor:
 
 @cache
 def _pictures(path: Path, device: torch.device) -> Tensor:
-    """Kept here, so that all splits share one copy and a pickled generator carries none."""
+    """Return the pictures in one class's raw file, as a flat tensor.
+
+    They are cached here and not on a generator, so that all splits share one copy and a pickled
+    generator carries none.
+    """
     mapped = torch.from_file(str(path), size=path.stat().st_size, dtype=torch.uint8)
     fits = device.type == "cuda" and len(mapped) <= GPU_SHARE * torch.cuda.mem_get_info(device)[0]
     return mapped.to(device) if fits else mapped

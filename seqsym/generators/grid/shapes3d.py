@@ -1,4 +1,4 @@
-"""3DShapes, from its HDF5 file."""
+"""This module reads 3DShapes from its HDF5 file."""
 
 import itertools
 import shutil
@@ -39,17 +39,20 @@ FACTORS = {
     "shape": 4,
     "orientation": 15,
 }
-"""The columns of `labels`, and how many values each has in the published file."""
+"""These are the columns of `labels`, each with the number of its values in the published file."""
 FRAME_SHAPE = (64, 64, 3)
 CUBE = 0
 MAX_IMAGES = 480_000
 SLAB_IMAGES = 512
 HELD_IMAGES = 60_000
-"""The most that are in memory at once: 740 MB."""
+"""At most this many images are in memory at once, which is 740 MB."""
 
 
 def load_shapes(location: str | Path | None, shapes: Collection[int] = (CUBE,)) -> Grids:
-    """From a path, or with None from the cache or a download. `shapes` are unpacked at once."""
+    """Load 3DShapes from a path, and unpack the pictures of `shapes` now.
+
+    If `location` is None, the file comes from the cache or is downloaded.
+    """
     path = _find(locate(location, [REMOTE]))
     sha256 = remembered_hash(path)
     cells = _cells(path)
@@ -70,7 +73,7 @@ def _find(path: Path) -> Path:
         path = (named or files)[0]
     if not is_gzipped(path):
         return path
-    # HDF5 seeks all over its file, which gzip cannot.
+    # HDF5 seeks all over its file, which is too slow in a gzipped one, so we keep an unpacked copy.
     copy = cache_dir() / NAME / f"{remembered_hash(path)[:16]}.h5"
     if not copy.exists():
         with unpacked(path) as packed, atomic_write(copy) as file:
@@ -84,7 +87,8 @@ def _opened(path: Path) -> Iterator[h5py.File]:
         if not h5py.is_hdf5(path):
             raise ValueError("it is not an HDF5 file")
         try:
-            # No lock: it is only read, and many cluster file systems have none to give.
+            # HDF5 takes no lock here, since we only read, and many cluster file systems have no
+            # locks.
             with h5py.File(path, locking=False) as file:
                 yield file
         except (OSError, KeyError, RuntimeError) as error:
@@ -107,7 +111,7 @@ def _cells(path: Path) -> Cells:
             )
         columns = {}
         for (name, most), column in zip(FACTORS.items(), labels[:].T, strict=True):
-            # The file has values, such as −30 degrees. Ours are their ranks.
+            # The file holds values, such as −30 degrees. Our factors are their ranks.
             values = np.unique(column)
             if len(values) > most:
                 raise ValueError(f"it has {len(values):,} values of {name} in place of {most}")
@@ -116,6 +120,7 @@ def _cells(path: Path) -> Cells:
 
 
 def _slabs(path: Path) -> Iterator[Pixels]:
+    """Yield all the file's images in order, a few hundred at a time."""
     with _opened(path) as file:
         images = file["images"]
         depth = images.chunks[0] if images.chunks else 1
@@ -124,14 +129,16 @@ def _slabs(path: Path) -> Iterator[Pixels]:
             for first in range(0, len(images), step):
                 yield from _assembled(images, first, min(first + step, len(images)))
         else:
-            step = SLAB_IMAGES // depth * depth  # so that no chunk is inflated twice
+            # A slab is a whole number of chunks, so that no chunk is decompressed twice.
+            step = SLAB_IMAGES // depth * depth
             yield from (images[first : first + step] for first in range(0, len(images), step))
 
 
 def _assembled(images: h5py.Dataset, first: int, stop: int) -> Iterator[Pixels]:
-    """From chunks that hold a few pixels of many images, as the published file's do.
+    """Yield the images from `first` to `stop`, where each chunk holds a few pixels of many images.
 
-    HDF5 would scatter each over all those images. A slab at a time stays in the CPU's cache.
+    The published file has such chunks. HDF5 would scatter each of them over all its images, which
+    is slow. We fill one slab at a time, which stays in the CPU's cache.
     """
     parts = itertools.product(
         *(

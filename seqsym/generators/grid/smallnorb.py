@@ -1,4 +1,4 @@
-"""SmallNORB, from its six binary matrices, which are named .mat but are not MATLAB's."""
+"""This module reads SmallNORB's six binary matrices, which are named .mat but are not MATLAB's."""
 
 import math
 import re
@@ -50,7 +50,7 @@ _LARGER_NORB = ((10,), (2, 108, 108))
 
 
 def load_toys(location: str | Path | None) -> Grids:
-    """From a path, or with None from the cache or a download."""
+    """Load SmallNORB from a path or, if `location` is None, from the cache or a download."""
     files = _find(locate(location, REMOTES))
     cells = {
         part: _cells(*(files[part, kind] for kind in ("dat", "cat", "info"))) for part in STEMS
@@ -70,7 +70,7 @@ def load_toys(location: str | Path | None) -> Grids:
 
 
 def read_numbers(path: Path, *row_shape: int) -> Integers:
-    """A `cat` file, or with a `row_shape` of 4 an `info` file."""
+    """Return the numbers in a `cat` file or, if `row_shape` is 4, in an `info` file."""
     return np.concatenate(list(slabs(path, "<i4", row_shape)), dtype=np.int64)
 
 
@@ -79,7 +79,10 @@ def _file_name(part: Part, kind: str) -> str:
 
 
 def _find(path: Path) -> dict[tuple[Part, str], Path]:
-    """One of the six files stands for its folder. An unpacked copy goes before a packed one."""
+    """Find the six files under a folder, or beside any one of them.
+
+    If a file is there both gzipped and unpacked, the unpacked copy is used.
+    """
     files = list(files_under(path if path.is_dir() else path.parent))
     files.sort(key=lambda file: (NAME not in file.name.lower(), file.suffix == ".gz"))
     found, missing = {}, []
@@ -121,7 +124,10 @@ def _first_camera(dat: Path) -> Iterator[Pixels]:
 
 
 def _is_published(key: tuple[Part, str], path: Path) -> bool:
-    """As it was packed, or with the same content: a mirror may pack it again, or unpack it."""
+    """Return whether a file has the published bytes, or unpacks to the published content.
+
+    A mirror may have compressed the file again, or unpacked it.
+    """
     try:
         return (
             remembered_hash(path) == PACKED_SHA256[key]
@@ -136,7 +142,7 @@ def _content_hash(path: Path) -> str:
 
 
 def slabs(path: Path, dtype: str, row_shape: tuple[int, ...]) -> Iterator[NDArray[Any]]:
-    """The rows of a file, gzipped or not, some at a time."""
+    """Yield the rows of a file, which may be gzipped, in slabs of many rows each."""
     with unpacked(path) as file:
         count = _row_count(file, np.dtype(dtype), row_shape)
         row_bytes = np.dtype(dtype).itemsize * math.prod(row_shape)
@@ -156,7 +162,7 @@ def _row_count(file: BufferedIOBase, dtype: np.dtype[Any], row_shape: tuple[int,
     magic, dimensions = struct.unpack("<ii", _exactly(file, 8))
     if magic not in TYPES or not 1 <= dimensions <= 4:
         raise ValueError("it is not one of NORB's binary matrices")
-    stored = max(3, dimensions)  # unused sizes are there too, as 1
+    stored = max(3, dimensions)  # A header has at least three sizes, and the unused ones are 1.
     shape = struct.unpack(f"<{stored}i", _exactly(file, 4 * stored))[:dimensions]
     if shape[1:] in _LARGER_NORB or shape == (29_160,):
         raise ValueError("it is from the larger NORB, and this dataset is the small one")

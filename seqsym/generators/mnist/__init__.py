@@ -1,4 +1,4 @@
-"""The MNIST family: a digit that turns, changes colour and moves, perhaps over a photo."""
+"""In the MNIST family, a digit turns, changes colour and moves, perhaps over a photo."""
 
 import math
 from dataclasses import dataclass, replace
@@ -41,7 +41,8 @@ class MnistData(Data):
         def with_photos(location: Location) -> Digits:
             try:
                 return load_digits(location)
-            except Unavailable as error:  # all that is missing is named at once
+            except Unavailable as error:
+                # If the photos cannot be had either, one message names both missing sources.
                 if locations.backgrounds is None:
                     try:
                         fetch([backgrounds.IMAGENETTE])
@@ -63,7 +64,10 @@ class MnistData(Data):
         return MnistGenerator(self, split, seed, length, count)
 
     def for_blocks(self) -> Generator:
-        """As in the paper, these turn no faster than mnist-accel does."""
+        """Return the sequences whose transitions are block-diagonalised.
+
+        As in the paper, their angle and hue change no faster than those of mnist-accel.
+        """
         slowed = {}
         for name, limit in (("angle", 0.2 * math.pi), ("hue", 0.1)):
             rotation = getattr(self.recipe, name)
@@ -120,9 +124,9 @@ class MnistGenerator(Generator):
             velocity["scale"] = _uniform(shared, "scale", "velocity", recipe.scale.velocity)
             acceleration["scale"] = np.zeros_like(indices)
         rows = self._rows[own.between("object", 0, len(self._rows) - 1)]
-        leaves = (
-            (own.bits("leaves") >> 1).astype(np.int64) if recipe.backgrounds == "leaves" else None
-        )
+        leaves = None
+        if recipe.backgrounds == "leaves":
+            leaves = (own.bits("leaves") >> 1).astype(np.int64)
         return Factors(rows, self._labels[rows], start, velocity, acceleration, leaves)
 
     def render(self, factors: Factors, device: Device = "cpu") -> Tensor:
@@ -147,19 +151,24 @@ class MnistGenerator(Generator):
 
 
 def _on_grid(factor: str, bounds: tuple[float, float], stride: int = 1) -> tuple[int, int]:
-    """The first and the last multiple of `stride` grid steps within `bounds`, in strides."""
+    """Return the first and the last multiple of `stride` grid steps within `bounds`, in strides.
+
+    If the bounds are so close that no multiple lies between them, both are the one nearest to the
+    lower bound.
+    """
     low, high = (bound / UNITS[factor] / stride for bound in bounds)
     # The slack keeps a bound that is on the grid, such as π/2, from being lost to rounding.
     first, last = math.ceil(low - 1e-6), math.floor(high + 1e-6)
-    return (first, last) if first <= last else (round(low), round(low))  # else its nearest point
+    return (first, last) if first <= last else (round(low), round(low))
 
 
 def _uniform(
     draws: Draws, factor: str, role: str, bounds: tuple[float, float], stride: int = 1
 ) -> Integers:
+    """Draw a factor's start, velocity or other `role` uniformly within `bounds`, in grid steps."""
     first, last = _on_grid(factor, bounds, stride)
     if role == "start" and factor in ("angle", "hue") and last - first == ONE:
-        last -= 1  # a full turn ends where it starts
+        last -= 1  # A full turn ends where it starts, and that point must not count twice.
     return stride * draws.between(f"{factor}.{role}", first, last)
 
 

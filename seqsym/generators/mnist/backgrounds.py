@@ -1,4 +1,4 @@
-"""Backgrounds: 32 × 32 cuts of photos, in two parts that share no photo."""
+"""Backgrounds are 32 × 32 cuts of photos, in a training and a test part that share no photo."""
 
 import contextlib
 import hashlib
@@ -37,7 +37,7 @@ from seqsym.sources.source import (
 SIZE = 32
 THUMBNAIL = 128
 ENOUGH = 1000
-"""With fewer photos than this, crops make up the number of backgrounds."""
+"""If there are fewer photos than this, crops of them are added to reach about this number."""
 
 IMAGENETTE_MD5 = "e793b78cc4c9e9a4ccc0c1155377a412"
 IMAGENETTE = Remote(
@@ -56,7 +56,7 @@ SAMPLE_PHOTOS = (
 )
 SAMPLE_HASH = "53554d3d929b9942f810445737d38f055037786c1c141d5fb51110602d45dcba"
 PHOTO_FILES: dict[Part, str] = {"train": "train_dat.pt", "test": "test_dat.pt"}
-"""As the paper's authors keep their backgrounds."""
+"""The paper's authors keep their backgrounds in files of these names."""
 PHOTO_SHAPE = (3, 32, 32)
 
 
@@ -64,13 +64,15 @@ PHOTO_SHAPE = (3, 32, 32)
 class Backgrounds:
     info: SourceInfo
     images: dict[Part, Pixels]
-    """N × 32 × 32 × 3, already shuffled."""
+    """Each part's backgrounds are an array of N × 32 × 32 × 3, which is already shuffled."""
 
 
 def load_backgrounds(location: str | Path | None, wanted: Collection[str] = ()) -> Backgrounds:
-    """Backgrounds from a path, from the sample, or with None from the cache or a download.
+    """Load backgrounds from a path or the sample. With None, use the cache or a download.
 
-    They are split as the first release split them, if only that gives one of the `wanted` hashes.
+    `wanted` holds the hashes that a stored run recorded. The first release knew fewer names for the
+    folders of training and test photos, and so split some folders differently. If only its way
+    gives one of those hashes, the photos are split in its way.
     """
     if location == SAMPLE:
         return _sample()
@@ -86,13 +88,16 @@ def load_backgrounds(location: str | Path | None, wanted: Collection[str] = ()) 
     if wanted and found.info.sha256 not in wanted:
         renamed = ((_as_first_filed(file), photo) for file, photo in pictures_in(path))
         if (earlier := _named(name, _cut(renamed, None), standard)).info.sha256 in wanted:
-            notice("The photos are split as they were for this run, which is not by those folders.")
+            notice("The photos are split as they were for this run, and not by their folders.")
             return earlier
     return found
 
 
 def _as_first_filed(name: PurePosixPath) -> PurePosixPath:
-    """The first release knew only these folders, and only in small letters."""
+    """Keep only those folders in a photo's path that the first release split photos by.
+
+    It knew only these three names, and only in lower case.
+    """
     return PurePosixPath(*(f for f in name.parts[:-1] if f in ("train", "val", "test")), name.name)
 
 
@@ -121,16 +126,17 @@ def _cached_imagenette() -> dict[Part, Pixels]:
     ):
         return {part: saved[part] for part in PARTS}
     images = _cut(pictures_in(archive), archive)
-    with (
-        contextlib.suppress(OSError),
-        atomic_write(cuts) as file,
-    ):  # a read-only cache only costs time
+    # If the cache is read-only, the photos are simply decoded again the next time.
+    with contextlib.suppress(OSError), atomic_write(cuts) as file:
         np.savez(file, train=images["train"], test=images["test"])
     return images
 
 
 def _cut(photos: Iterable[tuple[PurePosixPath, Pixels]], origin: Path | None) -> dict[Part, Pixels]:
-    """The backgrounds of these photos. Only pixels decide their order, never names or listing."""
+    """Cut backgrounds from these photos, and divide them into the two parts.
+
+    Their order depends only on their pixels, and never on file names or the order of a listing.
+    """
     centres: dict[bytes, Pixels] = {}
     thumbnails: dict[bytes, Pixels] = {}
     filed: dict[bytes, set[Part | None]] = {}
@@ -168,6 +174,7 @@ def _centre_square(photo: Pixels) -> Pixels:
 
 
 def _crop(thumbnail: Pixels, key: bytes, number: int) -> Pixels:
+    """Return the `number`-th crop of a photo, whose size and place come from the photo's hash."""
     draw = hashlib.sha256(key + number.to_bytes(4, "big")).digest()
     side = SIZE + draw[0] % (2 * SIZE)
     top, left = (byte % (THUMBNAIL - side + 1) for byte in draw[1:3])
@@ -175,7 +182,10 @@ def _crop(thumbnail: Pixels, key: bytes, number: int) -> Pixels:
 
 
 def photo_tensors(path: Path, most: int) -> dict[Part, Pixels] | None:
-    """The first `most` of each part, if `path` is one of the two files or the folder with them."""
+    """Read the authors' tensors of backgrounds, and return the first `most` of each part.
+
+    `path` may be either of the two files, or their folder. For any other path, return None.
+    """
     folder = path.parent if path.name in PHOTO_FILES.values() else path
     files = {part: folder / name for part, name in PHOTO_FILES.items()}
     if not any(file.is_file() for file in files.values()):

@@ -1,4 +1,4 @@
-"""MNIST in the forms that people keep it in. Each gives the same four arrays."""
+"""This module reads MNIST in the forms that people keep it in. Each gives the same four arrays."""
 
 import io
 import math
@@ -19,7 +19,8 @@ from seqsym.errors import SeqsymError, needs_extra
 from seqsym.sources.local import Damaged, files_under, unpacked, unusable
 from seqsym.sources.source import PARTS, Pixels
 
-# With the SHA-256 of each, unpacked. Lists of four arrays below are in this order.
+# These are MNIST's files, each with the SHA-256 of its unpacked content. Every list of four arrays
+# in this module is in this order.
 FILES = {
     "train-images-idx3-ubyte": "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
     "train-labels-idx1-ubyte": "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
@@ -32,7 +33,7 @@ _UNSIGNED_BYTES = b"\0\0\x08"
 PIXELS = 28 * 28
 TRAIN_ROWS, ALL_ROWS = 60_000, 70_000
 _COPY = r"(?: ?\(\d+\)|[ _-]+copy(?: \d+)?)?"
-"""What a browser or a file manager adds to the name of a second copy."""
+"""This matches what a browser or a file manager adds to the name of a second copy."""
 _IDX = re.compile(
     rf"(train|t10k)[-_.](images|labels)[-_.](idx[13])(?:[-_.]ubyte)?{_COPY}(\.\w+)?(?:\.\d+)?{_COPY}"
 )
@@ -52,7 +53,10 @@ _TABLE = re.compile(r".*\.(csv|csv\.gz|tsv|parquet)")
 
 
 def read_mnist(path: Path) -> list[Pixels] | None:
-    """None if the path has nothing of MNIST's, and so may hold pictures."""
+    """Return MNIST's four arrays from a folder or a file, in whichever form they are there.
+
+    Return None if the path has nothing of MNIST's, since it may then hold a user's pictures.
+    """
     if path.is_file() and zipfile.is_zipfile(path):
         return _in_zip(path)
     if path.is_file() and not (_idx_name(path) or _TABLE.fullmatch(path.name.lower())):
@@ -60,12 +64,10 @@ def read_mnist(path: Path) -> list[Pixels] | None:
             head = opened.read(512)
         reason = "it is not one of MNIST's files, nor a whole zip or mnist.npz"
         raise unusable(path, head, reason, damaged=head.startswith(b"PK"), ours=b"PK")
-    # One of the files stands for those beside it.
-    files = list(
-        files_under(path)
-        if path.is_dir()
-        else files_under(path.parent, depth=4 if _idx_name(path) else 1)
-    )
+    if path.is_dir():
+        files = list(files_under(path))
+    else:  # The user named one of the files, so the others are looked for beside it.
+        files = list(files_under(path.parent, depth=4 if _idx_name(path) else 1))
     found = {name: [file for file in files if _idx_name(file) == name] for name in FILES}
     if path.is_dir() or _idx_name(path):
         if all(found.values()):
@@ -83,18 +85,24 @@ def read_mnist(path: Path) -> list[Pixels] | None:
 
 
 def _idx_name(path: Path) -> str | None:
-    """The published name of the file, however its separators and ending have been changed."""
+    """Return the published name of an IDX file, or None if the file is not one of MNIST's.
+
+    The file is recognised even if its separators or its ending have been changed.
+    """
     match = _IDX.fullmatch(path.name.lower())
     return f"{'-'.join(match.groups()[:3])}-ubyte" if match and match[4] not in _STRAY else None
 
 
 def _one_of(copies: list[Path]) -> Pixels:
-    """The array that all sound copies hold. torchvision keeps one packed and one unpacked."""
+    """Return the array that all undamaged copies of a file hold, and refuse copies that differ.
+
+    Copies are common: torchvision keeps each file both gzipped and unpacked.
+    """
     arrays, errors = {}, []
     for copy in copies:
         try:
             arrays[copy] = read_idx(copy)
-        except SeqsymError as error:  # such as a download that was given up and tried again
+        except SeqsymError as error:  # A failed download may lie beside a good one.
             errors.append(error)
     if not arrays:
         raise errors[0]
@@ -130,9 +138,13 @@ def _in_zip(path: Path) -> list[Pixels] | None:
 
 
 def _read_tables(path: Path, files: list[Path]) -> list[Pixels] | None:
-    """From a training and a test table, or from one of all 70,000 rows. Parquet may be in parts."""
+    """Read a training table and a test table, or one table of all 70,000 digits.
+
+    Return None if there is no table of digits. A Parquet table may come in several files.
+    """
     endings = [path.suffix] if path.is_file() else [".parquet", ".csv", ".gz", ".tsv"]
-    if path.is_file():  # only those of its own dataset, and not Fashion-MNIST's beside it
+    if path.is_file():
+        # Only tables that are named like this one count, since Fashion-MNIST's may lie beside it.
         files = [file for file in files if _before_part(file) == _before_part(path)]
     for ending in endings:
         tables = [
@@ -152,11 +164,8 @@ def _read_tables(path: Path, files: list[Path]) -> list[Pixels] | None:
                     f"{tables[0]} has {len(labels):,} digits, and no table beside it has the other "
                     f"part. Give tables with {' and '.join(PARTS)} in their names."
                 )
-            return [
-                a[part]
-                for part in (slice(TRAIN_ROWS), slice(TRAIN_ROWS, None))
-                for a in (images, labels)
-            ]
+            train, test = slice(TRAIN_ROWS), slice(TRAIN_ROWS, None)
+            return [images[train], labels[train], images[test], labels[test]]
     return None
 
 
@@ -165,7 +174,10 @@ def _before_part(file: Path) -> str:
 
 
 def _is_wide(file: Path) -> bool:
-    """Unlike the list of names that often lies beside pictures."""
+    """Return whether a table is wide enough to hold pixels.
+
+    That tells a table of digits from the list of file names that often lies beside pictures.
+    """
     if file.suffix.lower() == ".parquet":
         return True
     with unpacked(file) as content:
@@ -174,6 +186,7 @@ def _is_wide(file: Path) -> bool:
 
 
 def _joined(files: list[Path]) -> tuple[Pixels, Pixels]:
+    """Read one part from its files, which are numbered pieces of a table or copies of one."""
     in_parts = [file for file in files if re.search(r"\d{4,}(-of-\d+)?\.parquet$", file.name)]
     images, labels = zip(*map(_read_table, in_parts or files), strict=True)
     if in_parts:
@@ -206,7 +219,7 @@ def _read_parquet(path: Path) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def _read_csv(path: Path) -> tuple[NDArray[Any], NDArray[Any]]:
-    """A row is a label and then 784 pixels, or those and then the label."""
+    """Read a CSV table in which each row has 784 pixels, with a label before or after them."""
     with unpacked(path) as file:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
@@ -217,15 +230,17 @@ def _read_csv(path: Path) -> tuple[NDArray[Any], NDArray[Any]]:
     names = [name.strip('" ') for name in lines[0].lower().split(delimiter)]
     has_header = any(re.match("[a-z]", name) for name in names) or names[-2:] == ["783", "784"]
     rows = np.loadtxt(lines[has_header:], np.float32, None, delimiter, quotechar='"', ndmin=2)
-    if rows.shape[1] == PIXELS + 2 and (np.diff(rows[:, 0]) == 1).all():  # pandas wrote its index
+    # The first column is pandas's index.
+    if rows.shape[1] == PIXELS + 2 and (np.diff(rows[:, 0]) == 1).all():
         rows, names = rows[:, 1:], names[1:]
     if not rows.shape[1] == len(names) == PIXELS + 1:
         raise ValueError(f"it has {rows.shape[1]} columns, in place of a label and {PIXELS} pixels")
-    # Where no name says which is the label, a corner of MNIST's digits is always black.
+    # If no column's name says which is the label, we tell by the values. The first and the last
+    # pixel are corners, and those are always black in MNIST.
     label = PIXELS if rows[:, -1].any() and not rows[:, 0].any() else 0
     label = next((n for n, name in enumerate(names) if name in ("label", "class", "target")), label)
     pixels = [column for column in range(PIXELS + 1) if column != label]
-    if has_header:  # pixel7, or 1x8
+    if has_header:  # Names such as pixel7 or 1x8 give the order of the pixels.
         pixels.sort(key=lambda column: list(map(int, re.findall(r"\d+", names[column]))))
     return rows[:, pixels].reshape(-1, 28, 28), rows[:, label]
 
@@ -249,7 +264,7 @@ def _read_keras(path: Path) -> list[Pixels]:
 
 
 def read_idx(path: Path) -> Pixels:
-    """The array in an IDX file of unsigned bytes, gzipped or not, whatever its name."""
+    """Return the array in an IDX file of unsigned bytes, gzipped or not, whatever its name."""
     with unpacked(path) as file:
         try:
             return _parse_idx(file)

@@ -1,6 +1,6 @@
-"""The MNIST family's pixels as one compiled loop, for CPUs.
+"""On a CPU, one compiled loop draws the MNIST family's frames.
 
-It gives the same bytes as `render.render`, which is the definition and runs on any device.
+The loop gives the same bytes as `render.render`, which is the definition and runs on any device.
 """
 
 import numpy as np
@@ -42,7 +42,7 @@ def render(
 def _paint(
     frames: Pixels, digits: Pixels, warp: NDArray[np.int64], colour: NDArray[np.int32]
 ) -> None:
-    """Draw each digit onto its frames, which hold the background. Black changes no pixel."""
+    """Draw each digit onto its frames, which hold the background. A digit's black is not drawn."""
     pad, whole, shift = (SIZE - DIGIT) // 2, 1 << WEIGHT_BITS, 2 * WEIGHT_BITS - GREY_BITS
     padded = np.zeros((SIZE, SIZE), np.int64)
     for n in range(frames.shape[0]):

@@ -1,4 +1,4 @@
-"""The recipe of the MNIST family, and the short ways to write one."""
+"""This module defines the MNIST family's recipe, and the short ways in which it may be written."""
 
 import math
 from typing import Annotated, Any, ClassVar, Literal
@@ -19,20 +19,22 @@ _AUTHORS_MOTIONS = {
 
 
 ALL_DIGITS = tuple(range(10))
-"""Among a user's pictures, these stand for all classes, however many."""
+"""With a user's pictures as the source, all ten digits mean all classes, however many they are."""
 Classes = Annotated[tuple[int, ...], class_list("digits", 9)]
 
 
 class Change(Settings):
+    """These are the ranges from which one factor's start and velocity are drawn."""
+
     start: Range = STILL
     velocity: Range = STILL
 
 
 class Translation(Settings):
     range: Range = STILL
-    """Where the start and the end lie, in pixels from the centre."""
+    """A digit's first and last places lie in this range, in pixels from the centre."""
     span: int = Field(default=9, ge=2)
-    """The frames that a training sequence would take from start to end."""
+    """A training sequence would take this many frames to go from its first place to its last."""
 
 
 class Acceleration(Settings):
@@ -41,7 +43,7 @@ class Acceleration(Settings):
 
 
 class _AuthorsArguments(BaseModel):
-    """Of SequentialMNIST, in the authors' code."""
+    """These are the arguments of the class SequentialMNIST in the authors' code."""
 
     max_T: PositiveInt = 9
     only_use_digit4: bool = False
@@ -61,25 +63,23 @@ class MnistRecipe(Recipe):
 
     digits: Classes
     test_digits: Classes | None = None
-    """Those of the test part, if they are others."""
+    """The test part shows these digits. If this is None, it shows the same ones as training."""
     backgrounds: bool | Literal["leaves"] = False
-    """Photos, or a drawn one for each sequence."""
+    """True puts the digit on a photo, and "leaves" draws a background for each sequence."""
     angle: Change = Change()
-    """In radians."""
+    """The angle is in radians."""
     hue: Change = Change()
-    """In turns."""
+    """The hue is in turns of the colour wheel."""
     scale: Change = Change()
-    """In doublings of the size."""
+    """The scale is in doublings of the digit's size."""
     translation: Translation = Translation()
     acceleration: Acceleration = Acceleration()
 
     def standard_sources(self, sample: bool) -> dict[str, str]:
         digits, photos = ("sample-digits", "sample-photos") if sample else ("mnist", "imagenette")
-        return (
-            {"digits": digits, "backgrounds": photos}
-            if self.backgrounds is True
-            else {"digits": digits}
-        )
+        if self.backgrounds is True:
+            return {"digits": digits, "backgrounds": photos}
+        return {"digits": digits}
 
     @property
     def unlike_the_papers(self) -> str:

@@ -1,4 +1,4 @@
-"""Frames of the MNIST family in integer arithmetic, which is the same on every CPU and GPU.
+"""The MNIST family's frames are rendered in integers, so that every CPU and GPU agrees.
 
 docs/formats.md specifies each step. Changing one changes every recipe's bytes, and so its version.
 """
@@ -16,17 +16,21 @@ from seqsym.sources.source import Pixels
 SIZE = 32
 DIGIT = 24
 OCTAVES = 3
-"""The scale stops at 2 to the power of ± this."""
+"""A digit's size can be doubled, or halved, at most this many times."""
 
-_ZOOM = round(2 / 2048**0.5 * ONE)  # the side effect of the authors' perspective matrix
-WEIGHT_BITS = 11  # the most for which 255 · weight · weight fits in an int32
+# The authors' perspective matrix also zooms a little, by this much times the sine of the angle.
+_ZOOM = round(2 / 2048**0.5 * ONE)
+WEIGHT_BITS = 11  # With any more bits, 255 · weight · weight would not fit in an int32.
 GREY_BITS = 8
-LEVEL_BITS = GREY_BITS + COLOUR_BITS  # a coloured pixel counts 2⁻²² of a level
+LEVEL_BITS = GREY_BITS + COLOUR_BITS  # A coloured pixel is counted in units of 2⁻²² of a level.
 DARK = round(0.3 * 255 * 2**LEVEL_BITS)
-_FAR = 1024 * ONE  # a digit further off is as invisible as one here, and this fits in an int32
+# Shifts are clamped to this, so that they fit in an int32. A digit this far off is already
+# invisible.
+_FAR = 1024 * ONE
 
 
 def shrink(digits: Pixels) -> Tensor:
+    """Shrink 28 × 28 pictures to 24 × 24. Those in colour come out with their channels first."""
     if digits.ndim == 4:
         return torch.stack([shrink(digits[..., channel]) for channel in range(3)], dim=1)
     return torch.from_numpy(bilinear(digits, DIGIT))
@@ -41,12 +45,12 @@ def render(
     y: Tensor,
     scale: Tensor | None = None,
 ) -> Tensor:
-    """uint8 frames, B × T × 32 × 32 × 3.
+    """Return uint8 frames of the shape B × T × 32 × 32 × 3.
 
     Args:
-        digits: uint8, B × 24 × 24 or in colour B × 3 × 24 × 24, from `shrink`.
-        backgrounds: uint8, B × 32 × 32 × 3.
-        angle, hue, x, y, scale: int64, B × T, in grid steps.
+        digits: They come from `shrink`, and are uint8, B × 24 × 24 or in colour B × 3 × 24 × 24.
+        backgrounds: They are uint8, B × 32 × 32 × 3. With None, the background is black.
+        angle, hue, x, y, scale: Each is int64, B × T, and gives every frame's state in grid steps.
     """
     places = _coordinates(warps(angle, x, y, scale))
     if digits.ndim == 4:
@@ -62,7 +66,10 @@ def render(
 
 
 def _with_hue_turned(rgb: list[Tensor], turn: Tensor) -> Tensor:
-    """B × T × 3 × 32 × 32: `turn` adds to each pixel's hue, and its saturation and value stay."""
+    """Add `turn` to each pixel's hue, and keep its saturation and value.
+
+    The result is B × T × 3 × 32 × 32.
+    """
     red, green, blue = rgb
     high, low = red.maximum(green).maximum(blue), red.minimum(green).minimum(blue)
     spread = high - low
@@ -77,25 +84,29 @@ def _with_hue_turned(rgb: list[Tensor], turn: Tensor) -> Tensor:
 
 @cache
 def _shrinking_table(device: torch.device) -> Tensor:
-    """2^-s for s from −OCTAVES to OCTAVES. As with the sines, no entry is near a rounding tie."""
+    """Return 2^-s, in grid steps, for every s on the grid from −OCTAVES to OCTAVES.
+
+    No entry is near a rounding tie, so every maths library gives this same table.
+    """
     factors = np.exp2(-np.arange(-OCTAVES * ONE, OCTAVES * ONE + 1) / ONE)
     return torch.from_numpy(np.rint(factors * ONE).astype(np.int64)).to(device)
 
 
 def warps(angle: Tensor, x: Tensor, y: Tensor, scale: Tensor | None = None) -> Tensor:
-    """Where each frame reads the padded digit: int64, B × T × 2 × 3.
+    """Return the affine map by which each frame reads the padded digit, as int64, B × T × 2 × 3.
 
-    For the column and then the row: its value at the top left pixel, and what it gains with each
-    pixel across and each pixel down.
+    The axis of 2 is for the column and the row that are read. For each of them, the three numbers
+    are its value at the frame's top left pixel, its gain with each pixel across, and its gain with
+    each pixel down.
     """
     sin, cos = sin_cos(angle)
     zoom = ONE + rounded(sin * _ZOOM, BITS)
-    if scale is not None:  # a larger digit is read in smaller steps
+    if scale is not None:  # A larger digit is read in smaller steps.
         step = _shrinking_table(scale.device)[(scale + OCTAVES * ONE).clamp(0, 2 * OCTAVES * ONE)]
         sin, cos = rounded(sin * step, BITS), rounded(cos * step, BITS)
     zoom_cos, zoom_sin = rounded(zoom * cos, BITS), rounded(zoom * sin, BITS)
     x, y = x.clamp(-_FAR, _FAR), y.clamp(-_FAR, _FAR)
-    half = 1 << (BITS - WEIGHT_BITS - 1)  # so that dropping the low bits rounds
+    half = 1 << (BITS - WEIGHT_BITS - 1)  # Adding this makes the later shift round to nearest.
 
     def plane(shift: Tensor, across: Tensor, down: Tensor) -> Tensor:
         corner = SIZE // 2 * (ONE - across - down) + rounded(shift, BITS) + half
@@ -107,14 +118,14 @@ def warps(angle: Tensor, x: Tensor, y: Tensor, scale: Tensor | None = None) -> T
 
 
 def _coordinates(warp: Tensor) -> tuple[Tensor, ...]:
-    """The column and the row that each pixel reads: B × T × 32 × 32 each."""
+    """Return the column and the row that each pixel reads, each as B × T × 32 × 32."""
     corner, across, down = warp.int()[..., None, None].unbind(3)
     places = torch.arange(SIZE, dtype=torch.int32, device=warp.device)
     return ((corner + across * places + down * places[:, None]) >> (BITS - WEIGHT_BITS)).unbind(2)
 
 
 def _sample(digits: Tensor, column: Tensor, row: Tensor) -> Tensor:
-    """Bilinear reads, in 1/256 of a level."""
+    """Read the digits bilinearly at these places. The result is in units of 1/256 of a level."""
     pad = (SIZE - DIGIT) // 2
     padded = torch.nn.functional.pad(digits, (pad, pad + 1, pad, pad + 1)).int()
     # Each cell holds its four corners in one int32, so that a pixel costs one look-up.

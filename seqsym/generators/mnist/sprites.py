@@ -1,4 +1,4 @@
-"""A folder of the user's pictures as the objects that move. Its subfolders are their classes."""
+"""A user's pictures can move in place of digits. Their subfolders are their classes."""
 
 import hashlib
 from pathlib import Path
@@ -7,7 +7,14 @@ import numpy as np
 
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
-from seqsym.sources.pictures import area, class_of, filed_under, pictures_in, split_pictures
+from seqsym.sources.pictures import (
+    NEARLY_BLACK,
+    area_on_square,
+    class_of,
+    filed_under,
+    pictures_in,
+    split_pictures,
+)
 from seqsym.sources.source import PARTS, Part, Pixels
 
 SIDE = 28
@@ -15,20 +22,31 @@ MAX_CLASSES = 256
 
 
 def read_sprites(path: Path) -> list[Pixels] | None:
-    """Training pictures and labels, then test ones, as MNIST has them. None if there is no picture.
+    """Read the training pictures and their labels, and then the test ones, in MNIST's form.
 
-    They are N × 28 × 28 if all are grey, and else N × 28 × 28 × 3.
+    The pictures are N × 28 × 28 if all are grey, and else N × 28 × 28 × 3. The result is None if
+    the path holds no picture.
     """
     sprites: dict[bytes, Pixels] = {}
     classes: dict[bytes, str] = {}
     filed: dict[bytes, set[Part | None]] = {}
+    invisible = []
     for name, picture in pictures_in(path, on_black=True):
-        sprite = area(_squared(picture), SIDE)
+        sprite = area_on_square(picture, SIDE)
+        if sprite.max() < NEARLY_BLACK:
+            invisible.append(name)
         sprites[key := hashlib.sha256(sprite.tobytes()).digest()] = sprite
         classes[key] = min(classes.get(key, class_of(name)), class_of(name))
         filed.setdefault(key, set()).add(filed_under(name))
     if not sprites:
         return None
+    if invisible:
+        notice(
+            f"Warning: {len(invisible):,} picture(s) in {path}, such as {min(invisible)}, are "
+            f"black or nearly so at {SIDE} × {SIDE} pixels, and cannot be seen on the black "
+            "ground. What is transparent becomes black too. Draw them in a light colour, and crop "
+            "them closely."
+        )
     names = sorted(set(classes.values()))
     if len(sprites) < 2 or len(names) > MAX_CLASSES:
         raise SeqsymError(
@@ -42,7 +60,7 @@ def read_sprites(path: Path) -> list[Pixels] | None:
         listed = ", ".join(
             f"{label} is {name or 'the top folder'}" for name, label in labels.items()
         )
-        notice(f"{len(names)} classes, for --digits: {listed}.")
+        notice(f"The pictures have {len(names)} classes, which --digits knows by number: {listed}.")
 
     grey = all((sprite == sprite[..., :1]).all() for sprite in sprites.values())
     arrays = []
@@ -51,9 +69,3 @@ def read_sprites(path: Path) -> list[Pixels] | None:
         arrays += [images[..., 0] if grey else images]
         arrays += [np.array([labels[classes[key]] for key in parts[part]], np.uint8)]
     return arrays
-
-
-def _squared(picture: Pixels) -> Pixels:
-    """In the middle of a black square, so that it keeps its shape."""
-    lacking = [max(picture.shape[:2]) - side for side in picture.shape[:2]]
-    return np.pad(picture, [*((n // 2, n - n // 2) for n in lacking), (0, 0)])

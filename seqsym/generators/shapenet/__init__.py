@@ -1,4 +1,4 @@
-"""Sequential ShapeNet: a 3D model that turns by one fixed rotation."""
+"""In Sequential ShapeNet, a 3D model turns by the same rotation at every frame."""
 
 import math
 from dataclasses import dataclass, replace
@@ -36,7 +36,7 @@ from seqsym.sources.source import Integers, Pixels, SourceInfo, StandardSource
 
 STEP = 2 * math.pi / 2**32
 MAX_BROKEN = 50
-"""With this many broken models in a row, the fault is not the models'."""
+"""If this many models in a row fail to render, the fault must lie elsewhere, and we stop."""
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,11 @@ class ShapenetData(Data):
 
 
 class ShapenetGenerator(TurningGenerator):
-    """`Factors.object` is a place in the part's models."""
+    """This generator renders with Kubric. Its `Factors.object` is an index into `self.models`."""
 
     recipe: ShapenetRecipe
     units = dict.fromkeys(AXES, STEP)
-    chunk_bytes = 0  # a single sequence takes seconds
+    chunk_bytes = 0  # Each chunk is one sequence, since even that takes seconds.
 
     def __init__(
         self, data: ShapenetData, split: Split, seed: int, length: int, count: int
@@ -114,7 +114,7 @@ class ShapenetGenerator(TurningGenerator):
         return flaws
 
     def poses(self, factors: Factors) -> NDArray[np.float64]:
-        """B × T quaternions (w, x, y, z)."""
+        """Return each frame's pose as a quaternion (w, x, y, z), in B × T × 4."""
         if not len(factors.object):
             return np.empty((0, self.length, 4))
         start = Rotation.from_quat(np.roll(unit(factors.start["quaternion"]), -1, axis=1))
@@ -123,7 +123,7 @@ class ShapenetGenerator(TurningGenerator):
         return np.roll(np.stack([pose.as_quat() for pose in turned], axis=1), 1, axis=2)
 
     def _render(self, factors: Factors) -> tuple[Tensor, Factors]:
-        """The frames, and the factors with any broken model replaced."""
+        """Return the frames, and the factors with any broken model replaced by the one rendered."""
         frames = np.empty((len(factors.object), self.length, *self.frame_shape), np.uint8)
         places = factors.object.copy()
         for row, poses in enumerate(self.poses(factors)):
@@ -131,7 +131,10 @@ class ShapenetGenerator(TurningGenerator):
         return torch.from_numpy(frames), replace(factors, object=places, label=self._labels[places])
 
     def _film(self, first: int, poses: NDArray[np.float64]) -> tuple[Pixels, int]:
-        """Of the first model, from this one on, that renders."""
+        """Render the model at index `first` or, if it is broken, the next one that is not.
+
+        Return the frames, and the index of the model that they show.
+        """
         broken = {}
         for attempt in range(min(MAX_BROKEN, len(self.models))):
             place = (int(first) + attempt) % len(self.models)
@@ -142,7 +145,8 @@ class ShapenetGenerator(TurningGenerator):
                 frames, lacks = renderer(render.device).film(model, poses, render)
             except BrokenModel as error:
                 broken[model.id] = str(error)
-                if not isinstance(error, Blank):  # which another pose may not be
+                # A model that is blank in these poses may show in others, so it is tried again.
+                if not isinstance(error, Blank):
                     self._hopeless[place] = str(error)
                 continue
             flaws = {
@@ -164,7 +168,8 @@ class ShapenetGenerator(TurningGenerator):
 
 
 def _fetch_kubric() -> Path:
-    renderer("cpu").describe()  # which installs it, and names any system library that is missing
+    # Starting the renderer installs Kubric, and reports any system library that is missing.
+    renderer("cpu").describe()
     return kubric_python()
 
 

@@ -1,4 +1,7 @@
-"""Kubric's own Python environment, built in the cache. Blender wants Python 3.11 and numpy 1."""
+"""Kubric runs in a Python environment of its own, which this module builds in the cache.
+
+It cannot share ours, because Blender needs Python 3.11 and numpy 1.
+"""
 
 import os
 import subprocess
@@ -29,13 +32,13 @@ def _interpreter() -> Path:
 
 
 def at_hand() -> bool:
-    """Whether Kubric can be started with nothing to install."""
+    """Return whether Kubric can be started with nothing left to install."""
     finished = os.environ.get(OWN_PYTHON) or (_folder() / "finished").exists()
     return bool(finished) and _interpreter().is_file()
 
 
 def kubric_python() -> Path:
-    """The user's own interpreter, or ours, which is built on first use."""
+    """Return the Python that runs Kubric: the user's own, or ours, which is built on first use."""
     if at_hand():
         return _interpreter()
     if os.environ.get(OWN_PYTHON):
@@ -47,7 +50,7 @@ def kubric_python() -> Path:
         )
     _folder().parent.mkdir(parents=True, exist_ok=True)
     with FileLock(_folder().parent / LOCK):
-        if not at_hand():  # another process may have built it while we waited
+        if not at_hand():  # Another process may have built it while we waited for the lock.
             _build(_folder())
     return _interpreter()
 
@@ -81,7 +84,7 @@ def _uv(arguments: list[str], aim: str, cure: str) -> None:
     done = subprocess.run(
         [find_uv_bin(), "--quiet", *arguments],
         env=os.environ | settings,
-        cwd=_folder().parent,  # away from the uv settings of the user's project
+        cwd=_folder().parent,  # This keeps uv from reading the settings of the user's project.
         capture_output=True,
         text=True,
         errors="replace",

@@ -1,4 +1,4 @@
-"""Films of models, from a long-lived worker that is replaced whenever it hangs or crashes."""
+"""A worker renders the models, and is replaced when it hangs, crashes or has rendered many."""
 
 import base64
 import math
@@ -30,6 +30,11 @@ DEFAULT_TIMEOUT = 300
 DARK = 8
 """A frame with no level above this is blank."""
 START_SECONDS = 600.0
+MODELS_PER_WORKER = 500
+"""A Blender process slows down with every model that it loads, so it is replaced after this many.
+
+One that had rendered 5,000 small sequences took three times as long as a new one.
+"""
 LIBRARIES = {
     "GL": "libgl1",
     "SM": "libsm6",
@@ -41,7 +46,7 @@ LIBRARIES = {
     "Xrender": "libxrender1",
     "xkbcommon": "libxkbcommon0",
 }
-"""What Blender links to even with no screen, and the Debian package of each."""
+"""Blender needs these libraries even with no screen. Each is listed with its Debian package."""
 
 
 class Blank(BrokenModel):
@@ -49,7 +54,7 @@ class Blank(BrokenModel):
 
 
 def renderer(device: str) -> "Renderer":
-    """This process's own, which all splits share."""
+    """Return this process's renderer, which all splits share."""
     return _renderer(kubric_python(), device, os.getpid())
 
 
@@ -71,7 +76,10 @@ class Renderer:
     def film(
         self, model: Model, poses: NDArray[np.float64], render: Render
     ) -> tuple[Pixels, list[str]]:
-        """A frame for each quaternion, and what the model lacks. Raises BrokenModel."""
+        """Return a frame for each quaternion, and a list of the files that the model lacks.
+
+        Raise `BrokenModel` if the model cannot be rendered.
+        """
         with self._lock, tempfile.TemporaryDirectory(prefix="seqsym-") as scratch:
             file = (
                 write_sample(model.id, Path(scratch))
@@ -85,7 +93,8 @@ class Renderer:
                 "size": render.size,
                 "samples": render.samples,
             }
-            # The first death may be none of the model's doing, as when memory runs out.
+            # A crash may not be the model's fault, as when memory runs out, so it gets a second
+            # try.
             answers = self._ask(request) or self._ask(request)
         if answers is None:
             raise BrokenModel("Blender crashed on it twice")
@@ -100,15 +109,18 @@ class Renderer:
         return frames, last["flaws"]
 
     def _ask(self, request: dict[str, Any]) -> list[dict[str, Any]] | None:
-        """All the answers to a request, or None if the worker died."""
+        """Return all the answers to a request, or None if the worker died."""
         seconds, worker = _timeout(), self._started()
-        self._worker = None  # until it has answered in full, it is fit for nothing else
+        # The worker is taken back only once it has answered in full, since a half-read answer would
+        # spoil the next request.
+        self._worker = None
         try:
             worker.send(request)
             answers = [worker.receive(seconds)]
             while "frame" in answers[-1]:
                 answers.append(worker.receive(seconds))
-            self._worker = worker
+            worker.models += 1
+            self._worker = worker if worker.models < MODELS_PER_WORKER else None
         except Died:
             return None
         except TimeoutError:
@@ -119,8 +131,9 @@ class Renderer:
         return answers
 
     def _started(self) -> "_Blender":
-        _timeout()
-        # As many threads as torch has: all cores when alone, and one in each of many workers.
+        _timeout()  # A bad value is refused before Blender takes its time to start.
+        # Blender gets as many threads as torch has, which is all the cores in a single process, and
+        # one in each of several workers.
         worker = self._worker or _Blender(self.python, self.device, torch.get_num_threads())
         if self.device != "cpu" and not worker.hello["gpus"]:
             raise SeqsymError(
@@ -132,9 +145,11 @@ class Renderer:
 
 class _Blender(Worker):
     def __init__(self, python: Path, device: str, threads: int) -> None:
+        self.models = 0
         log = deque[str](maxlen=200)
         super().__init__(
-            [python, "-E", "-m", "worker", device, str(threads)],  # -E: not our PYTHONPATH
+            # The flag -E keeps Kubric's Python from reading our PYTHONPATH.
+            [python, "-E", "-m", "worker", device, str(threads)],
             log.append,
             os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
             cwd=Path(__file__).parent,
@@ -159,7 +174,7 @@ def _timeout() -> float:
 def _cannot_start(python: Path, log: str) -> SeqsymError:
     unloaded = re.search(r"lib([\w+-]+)\.so[.\d]*: cannot open shared object", log)
     if unloaded and sys.platform == "linux":
-        # The loader names only the first, so look for the rest too.
+        # The loader names only the first missing library, so we look for the others too.
         names = sorted({unloaded[1], *(name for name in LIBRARIES if not find_library(name))})
         packages = " ".join(LIBRARIES.get(name, f"lib{name.lower()}") for name in names)
         return SeqsymError(

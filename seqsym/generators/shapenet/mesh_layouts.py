@@ -1,4 +1,4 @@
-"""ShapeNet's layouts: finding the models in a folder or zip, and unpacking one for Blender."""
+"""This module finds the models in ShapeNet's folders and zips, and unpacks one for Blender."""
 
 import json
 import os
@@ -24,8 +24,10 @@ USUAL_NAMES = ("model_normalized.obj", "model.obj", "visual_geometry.glb")
 
 _SYNSET = r"(?:^|/)(?P<category>0\d{7})"
 _MODEL_FOLDER = re.compile(rf"{_SYNSET}[/_](?!0\d{{7}}/)(?P<id>[^/]+)/")
-"""v1, v2, and Kubric's archives once unpacked. A category's zip may unpack to a folder in a folder
-of the same name."""
+"""This matches a model's folder in ShapeNetCore v1 and v2, and in Kubric's unpacked archives.
+
+A category's zip may unpack to a folder inside another of the same name, which is not a model.
+"""
 _KUBRIC_ARCHIVE = re.compile(rf"{_SYNSET}_(?P<id>[^/]+)\.tar\.gz$")
 _GLB_EDITION = re.compile(r"(?:^|/)(?P<category>[^/]+)/(?P<id>u?[0-9a-f-]{16,})\.glb$")
 
@@ -34,15 +36,19 @@ class Model(NamedTuple):
     id: str
     category: str
     path: str
-    """A mesh file, a model's own folder, one of Kubric's archives, or a zip."""
+    """This is the path of a mesh file, a model's own folder, one of Kubric's archives, or a zip."""
     member: str = ""
-    """In a zip, the mesh file, or the model's own folder with its last slash."""
+    """If `path` is a zip, this names the mesh file in it, or the model's folder
+    with a last slash.
+    """
     size: int = 0
-    """Of a single file; a folder's would take too long to find."""
+    """This is the size of a model that is one file. It is 0 for a folder, which is
+    slow to measure.
+    """
 
 
 def find_models(path: Path) -> list[Model]:
-    """In any order, and with every copy of an id."""
+    """Return the models under a path, in any order. An id that is there twice is listed twice."""
     path = path.absolute()
     if path.is_dir():
         return list(_in_folder(path))
@@ -85,8 +91,9 @@ def _in_file(path: Path, name: str) -> Iterator[Model]:
 
 
 def _identity(name: str, folder: str) -> tuple[str, str]:
-    """The id and category of a mesh that has no folder of ShapeNet's around it."""
-    file = PurePosixPath(name.encode(errors="replace").decode())  # JSON takes only valid text
+    """Return the id and category of a mesh that is not inside one of ShapeNet's model folders."""
+    # A file's name may not be valid text, and JSON takes nothing else.
+    file = PurePosixPath(name.encode(errors="replace").decode())
     if match := _GLB_EDITION.search(f"{folder}/{file.name}"):
         return match["id"], match["category"]
     return file.with_suffix("").as_posix(), file.parts[0] if len(file.parts) > 1 else ""
@@ -117,7 +124,10 @@ def _in_zip(path: Path) -> Iterator[Model]:
 
 
 def _in_manifest(path: Path) -> list[Model]:
-    """The assets whose archives are in the manifest's `data_dir`, or else under its own folder."""
+    """Return those models in a manifest of Kubric's whose archives are at hand.
+
+    They are looked for in the manifest's `data_dir`, or else under the manifest's own folder.
+    """
     try:
         manifest = json.loads(path.read_bytes())
         listed = {re.split("[/_]", key)[-1] for key in manifest["assets"]}
@@ -137,11 +147,14 @@ def _in_manifest(path: Path) -> list[Model]:
 
 
 class BrokenModel(Exception):
-    """One model cannot be rendered. The message is the reason, and has no path of this machine."""
+    """One model cannot be rendered.
+
+    The message gives the reason. It is stored in the manifest, so it names no local path.
+    """
 
 
 def mesh_file(model: Model, scratch: Path) -> Path:
-    """The model's mesh, unpacked into `scratch` with its textures if it is in an archive."""
+    """Return the model's mesh file. If it is in an archive, unpack it into `scratch` first."""
     path = Path(model.path)
     try:
         if model.member:
@@ -152,10 +165,8 @@ def mesh_file(model: Model, scratch: Path) -> Path:
         _check(file)
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, NotImplementedError):
         raise BrokenModel("its archive is cut off or corrupt") from None
-    except (
-        FileNotFoundError,
-        PermissionError,
-    ) as error:  # but a full disk is not the model's fault
+    except (FileNotFoundError, PermissionError) as error:
+        # Other system errors, such as a full disk, are not the model's fault, and stop the job.
         raise BrokenModel(f"it cannot be read: {error.strerror}") from None
     return file
 
@@ -189,13 +200,17 @@ def _check_size(sizes: Iterable[int]) -> None:
 
 @lru_cache(maxsize=8)
 def _opened(path: Path, _changed: int, _process: int) -> zipfile.ZipFile:
-    """Kept open, since a large category's index is slow to read. A fork must not share it."""
+    """Open a zip and keep it open, since a large category's index is slow to read.
+
+    The unused arguments are keys of the cache, so that a changed file or a forked process opens the
+    zip afresh.
+    """
     return zipfile.ZipFile(path)
 
 
 def _from_zip(path: Path, member: str, scratch: Path) -> Path:
     archive = _opened(path, path.stat().st_mtime_ns, os.getpid())
-    # A GLB holds its own textures; other meshes find theirs around them.
+    # A GLB holds its own textures. For any other mesh, its whole folder is unpacked with it.
     prefix = member if member.lower().endswith(".glb") else member[: member.rfind("/") + 1]
     inside = [entry for entry in archive.infolist() if entry.filename.startswith(prefix)]
     wanted = [entry for entry in inside if not is_hidden(entry.filename)]

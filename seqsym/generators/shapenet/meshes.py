@@ -1,4 +1,4 @@
-"""ShapeNet, any other meshes, or the sample's boxes, in two parts that share no model."""
+"""The meshes are ShapeNet's, a user's or the sample's, in two parts that share no model."""
 
 import hashlib
 import itertools
@@ -21,11 +21,13 @@ GATED = (
 TEST_EVERY = 10
 SAMPLE_EACH: dict[Part, int] = {"train": 3, "test": 1}
 CORE_CATEGORIES, CORE_MODELS = 55, 50_000
-"""ShapeNetCore has no published hash, so it is known by having about this much."""
+"""ShapeNetCore has no published hash, so we recognise it by its numbers of
+categories and models.
+"""
 
 
 Box = tuple[tuple[int, int], tuple[int, int], tuple[int, int]]
-"""From where to where along x, y (which is up) and z."""
+"""A box is given by where it starts and ends along x, y (which is up) and z."""
 
 PAINTS = (
     "0.8 0.1 0.1",
@@ -35,7 +37,8 @@ PAINTS = (
     "0.05 0.5 0.5",
     "0.8 0.8 0.7",
 )
-# A box's sides, anticlockwise from outside, among its corners in the order of itertools.product.
+# Each side of a box lists its corners anticlockwise, as seen from outside. The corners are numbered
+# in the order of itertools.product.
 _SIDES = ((0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3))
 
 
@@ -43,9 +46,9 @@ _SIDES = ((0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), 
 class Meshes:
     info: SourceInfo
     categories: list[str]
-    """Sorted. A model's label is its category's place here."""
+    """The categories are sorted, and a model's label is its category's place in this list."""
     parts: dict[Part, list[Model]]
-    """In the order of their ids' hashes."""
+    """Each part's models are in the order of their ids' hashes."""
 
 
 def id_hash(model_id: str) -> int:
@@ -63,7 +66,7 @@ def load_meshes(location: str | Path | None) -> Meshes:
     if location == SAMPLE:
         return _sample()
     path = existing(location, "ShapeNetCore or a folder of meshes")
-    # Some ids are in two categories. The first keeps the model.
+    # Some ids are in two categories. The category that sorts first keeps the model.
     models = {model.id: model for model in sorted(find_models(path), reverse=True)}.values()
     if not models:
         raise SeqsymError(
@@ -76,8 +79,8 @@ def load_meshes(location: str | Path | None) -> Meshes:
     name = "shapenet" if is_core else "custom-meshes"
     meshes = _meshes(SourceInfo(name=name, sha256=json_hash(listing), published=is_core), models)
     notice(
-        f"Found {len(models):,} model(s) in {len(categories):,} categories in {path}: by a hash of "
-        f"their ids, {len(meshes.parts['train']):,} to train on and "
+        f"Found {len(models):,} model(s) in {len(categories):,} category(ies) in {path}: by a hash "
+        f"of their ids, {len(meshes.parts['train']):,} to train on and "
         f"{len(meshes.parts['test']):,} to test on."
     )
     return meshes
@@ -135,7 +138,7 @@ BUILDS = {"chair": _chair, "plane": _plane, "table": _table}
 
 
 def sample_texts(name: str) -> tuple[str, str]:
-    """The OBJ and MTL of a model named like `chair-3`."""
+    """Return the texts of the OBJ and MTL files of a sample model, named like `chair-3`."""
     draw = hashlib.sha256(name.encode()).digest()
     parts = BUILDS[name.partition("-")[0]](draw[0] % 8, draw[1] % 8)
     paints = [PAINTS[(draw[2] + n * (1 + draw[3] % 2)) % len(PAINTS)] for n in range(len(parts))]

@@ -1,4 +1,4 @@
-"""The recipe of Sequential ShapeNet."""
+"""This module defines the recipe of Sequential ShapeNet."""
 
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from seqsym.settings import Settings
 class Render(Settings):
     size: int = Field(default=128, ge=16, le=512)
     samples: int = Field(default=2, ge=1, le=1024)
-    """Rays for each quarter of a pixel."""
+    """The renderer traces this many rays for each quarter of a pixel."""
     device: Literal["cpu", "cuda", "optix", "hip", "metal", "oneapi"] = "cpu"
 
 
@@ -27,7 +27,10 @@ class ShapenetRecipe(Recipe):
         return {"meshes": "shapenet"}
 
     def definition(self) -> dict[str, Any]:
-        """The device changes pixels only as another machine does."""
+        """Return the settings that decide the sequences, which the rendering device is not among.
+
+        Another device changes the pixels no more than another machine does.
+        """
         definition = super().definition()
         del definition["render"]["device"]
         return definition

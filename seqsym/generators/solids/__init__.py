@@ -1,4 +1,4 @@
-"""Solids: a chain of coloured cubes that turns in 3D. It is drawn, and so needs no source."""
+"""A solid is a chain of coloured cubes that turns in 3D. It is drawn, and so needs no source."""
 
 import math
 from dataclasses import replace
@@ -20,7 +20,7 @@ from seqsym.sources.source import Integers
 
 CUBES, UNSEEN_CUBES = (4, 6), (7, 8)
 IDS = 1 << 30
-"""Training objects have ids below this, test objects the next as many, and unseen ones the next."""
+"""Each kind of object has this many ids. Training's come first, then testing's, then the unseen."""
 NEIGHBOURS = np.concatenate([np.eye(3, dtype=np.int64), -np.eye(3, dtype=np.int64)])
 
 
@@ -35,11 +35,11 @@ class SolidsRecipe(Recipe):
 
 
 class Solids(NamedTuple):
-    """Each has room for eight cubes, and uses the first `count`."""
+    """The arrays have room for eight cubes in each solid, which uses the first `count` of them."""
 
-    count: Integers  # type: ignore[assignment]  # the name hides tuple.count
+    count: Integers  # type: ignore[assignment]  # The field hides tuple.count.
     cells: Integers
-    """N × 8 × 3."""
+    """These are the cubes' whole-number coordinates, as N × 8 × 3."""
     hues: Integers
 
 
@@ -49,7 +49,10 @@ def cube_counts(ids: Integers) -> Integers:
 
 
 def solids(ids: Integers) -> Solids:
-    """Each cube is joined by a face to the one before, in a cell that is still free."""
+    """Build the solids with these ids.
+
+    Each cube is joined by a face to the one before it, in a cell that is still free.
+    """
     draws, most = Draws(0, "solids", ids), UNSEEN_CUBES[1]
     cells = np.zeros((len(ids), most, 3), np.int64)
     for cube in range(1, most):
@@ -63,7 +66,8 @@ def solids(ids: Integers) -> Solids:
 
 class SolidsGenerator(TurningGenerator):
     recipe: SolidsRecipe
-    units = dict.fromkeys(AXES, 4 * math.pi / ONE)  # so that half of every angle is on the grid
+    # A grid step is twice the sine table's, because a quaternion needs the sine of half its angle.
+    units = dict.fromkeys(AXES, 4 * math.pi / ONE)
 
     def draw(self, indices: Integers) -> Factors:
         own, shared = self.draws(indices)

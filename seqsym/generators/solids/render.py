@@ -1,4 +1,4 @@
-"""Frames of solids, in integer arithmetic on the CPU, so that every device gets the same bytes.
+"""Solids are rendered in integers on the CPU, so that every device gets the same bytes.
 
 The camera is orthographic and looks down the z axis, with x to the right and y up. Changing any
 step here changes the recipe's bytes, and so its version.
@@ -15,20 +15,23 @@ from seqsym.sources.source import Integers, Pixels
 
 SIZE = 32
 FINE = 2 * SIZE
-"""Samples a side."""
+"""A frame is drawn with this many samples a side, which is 2 × 2 for each pixel."""
 REACH = 31
-"""In samples, how far the furthest corner is from the middle of the frame."""
+"""A solid's furthest corner is this many samples from the middle of the frame."""
 LIGHT, LIGHT_LENGTH = (-2, 3, 6), 7
-"""Towards the light: up, to the left, and mostly behind the camera."""
+"""This vector points to the light, which is up, to the left, and mostly behind the camera."""
 AMBIENT = 77
-"""Of 256: how bright a face is that the light does not reach."""
+"""A face that the light does not reach has this brightness, out of 256."""
 MATRIX_BITS = 14
 SAMPLE = 1 << 12
-"""The distance between two samples, in the units of the picture."""
+"""Two samples are this far apart, in the units in which places in the picture are counted."""
 
 
 def poses(start: Integers, half_angles: Sequence[Integers], length: int) -> Integers:
-    """B × T unnormalised quaternions (w, x, y, z). Each is the last one turned by Rz·Ry·Rx."""
+    """Return each frame's pose as an unnormalised quaternion (w, x, y, z), in B × T × 4.
+
+    Each pose is the one before it, turned by Rz·Ry·Rx.
+    """
     steps = []
     for axis, half in enumerate(half_angles, start=1):
         sin, cos = sin_cos(torch.from_numpy(half))
@@ -42,7 +45,7 @@ def poses(start: Integers, half_angles: Sequence[Integers], length: int) -> Inte
 
 
 def _product(left: Integers, right: Integers) -> Integers:
-    """Of quaternions, the left of which has the length 2^BITS."""
+    """Multiply two arrays of quaternions. Those on the left must have the length 2^BITS."""
     (a, b, c, d), (w, x, y, z) = left.T, right.T
     parts = (
         a * w - b * x - c * y - d * z,
@@ -54,7 +57,7 @@ def _product(left: Integers, right: Integers) -> Integers:
 
 
 def _matrices(quaternions: Integers) -> Integers:
-    """… × 3 × 3, in units of 2^-MATRIX_BITS."""
+    """Return the quaternions' rotation matrices, as … × 3 × 3 in units of 2^-MATRIX_BITS."""
     w, x, y, z = np.moveaxis(quaternions, -1, 0)
     rows = [
         [w * w + x * x - y * y - z * z, 2 * (x * y - w * z), 2 * (x * z + w * y)],
@@ -66,10 +69,10 @@ def _matrices(quaternions: Integers) -> Integers:
 
 
 def render(counts: Integers, cells: Integers, hues: Integers, turned: Integers) -> Pixels:
-    """B × T × 32 × 32 × 3 frames of B solids, each in its T poses."""
+    """Render B solids, each in its T poses, as frames of B × T × 32 × 32 × 3."""
     used = (np.arange(cells.shape[1]) < counts[:, None])[..., None]
     cells = np.where(used, cells, cells[:, :1])
-    # In half cubes from the middle of the solid's bounding box.
+    # The cubes' centres are counted in half cubes from the middle of the solid's bounding box.
     centres = 2 * cells - cells.min(1, keepdims=True) - cells.max(1, keepdims=True)
     squares = ((np.abs(centres) + 1) ** 2).sum(2).max(1)
     half_cube = np.array([math.isqrt((REACH * SAMPLE) ** 2 // n) for n in squares.tolist()], int)
@@ -89,18 +92,19 @@ def _paint(
     matrices: Integers,
     edges: Integers,
 ) -> None:
-    """Paint the cubes from back to front, and of each the three faces that the camera can see.
+    """Paint the cubes from back to front, each by the three faces that the camera can see.
 
     Column k of `edges` is half of a cube's edge along its own axis k, in the picture's units.
     """
-    palette, shown = (
-        np.zeros((1 + 3 * centres.shape[1], 3), np.int64),
-        np.zeros((FINE, FINE), np.uint8),
-    )
+    # `shown` has the number of the face that each sample shows, with 0 for the black background,
+    # and `palette` has each face's shaded colour.
+    palette = np.zeros((1 + 3 * centres.shape[1], 3), np.int64)
+    shown = np.zeros((FINE, FINE), np.uint8)
     middle, places = (FINE - 1) * SAMPLE // 2, np.zeros((3, centres.shape[1]), np.int64)
     for n in range(frames.shape[0]):
         for t in range(frames.shape[1]):
-            edge, matrix, shown[:], places[:] = edges[n, t], matrices[n, t], 0, 0
+            edge, matrix = edges[n, t], matrices[n, t]
+            shown[:], places[:] = 0, 0
             for cube in range(counts[n]):
                 for k in range(3):
                     for axis in range(3):
@@ -131,6 +135,7 @@ def _paint(
                             dx, dy = column * SAMPLE - x, row * SAMPLE - y
                             if abs(dx * vy - dy * vx) <= area and abs(dx * uy - dy * ux) <= area:
                                 shown[row, column] = face
+            # Each pixel is the mean of its four samples.
             for row in range(SIZE):
                 for column in range(SIZE):
                     a, b = shown[2 * row, 2 * column], shown[2 * row, 2 * column + 1]

@@ -1,1 +1,1 @@
-"""What runs beside Kubric and Blender. It imports nothing else of seqsym, which is not there."""
+"""This package runs in Kubric's Python. It imports nothing else of seqsym, which is not there."""

@@ -1,7 +1,7 @@
-"""Takes requests on standard input and answers on standard output, a line of JSON each.
+"""The worker reads requests on standard input and answers on standard output, in lines of JSON.
 
-It first says what it renders with. Each request then gets its frames one by one and last the
-model's `flaws`, or at any point an `error`.
+Its first line says what it renders with. It then answers each request with the frames, one by one,
+and last with the model's `flaws`. An `error` may end the answer at any point.
 """
 
 import base64
@@ -20,10 +20,11 @@ _PR_SET_PDEATHSIG = 1
 
 
 def main(device: str, threads: int) -> None:
-    if sys.platform == "linux":  # end with the parent, even while Blender hangs
+    if sys.platform == "linux":
+        # The kernel will kill this process when its parent ends, even while Blender hangs.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # Blender prints to standard output
+    os.dup2(2, 1)  # Blender prints to standard output, which must carry only our answers.
 
     def answer(**values: Any) -> None:
         print(json.dumps(values), file=answers, flush=True)
@@ -42,7 +43,7 @@ def main(device: str, threads: int) -> None:
             flaws = studio.load(request["file"])
             for pose in request["poses"]:
                 answer(frame=base64.b64encode(studio.shoot(pose).tobytes()).decode())
-        except Exception as error:  # an importer can raise anything at a bad file
+        except Exception as error:  # Blender's importers can raise anything at a bad file.
             lines = str(error).strip().splitlines() or [type(error).__name__]
             answer(error=lines[0].removeprefix("Error: "))
         else:

@@ -1,4 +1,4 @@
-"""From an OBJ, GLB or glTF file to one Blender object that fits the frame, and what it lacks."""
+"""This module turns an OBJ, GLB or glTF file into one Blender object that fits the frame."""
 
 import re
 from pathlib import Path, PureWindowsPath
@@ -12,13 +12,19 @@ GREY = (0.5, 0.5, 0.5, 1.0)
 
 
 GAP = 1e-4
-"""In radii of the model: far below a pixel, and far above float32's rounding."""
+"""Each face is lifted by this share of the model's radius.
+
+That is far less than a pixel, and far more than float32's rounding.
+"""
 LEAST_AGREEMENT = 0.1
-"""The cosine between a corner's normal and its face's, below which the corner's is wrong."""
+"""A corner's normal is taken to be wrong if its cosine with its face's normal is below this."""
 
 
 def import_model(file: Path) -> tuple[Any, list[str]]:
-    """The object fills the unit sphere, with the file's +Y along the world's +Z."""
+    """Import a file as one object, and return that with a list of the files that it lacks.
+
+    The object fills the unit sphere, with the file's +Y along the world's +Z.
+    """
     before = set(bpy.data.objects)
     flaws = []
     if file.suffix.lower() == ".obj":
@@ -33,7 +39,7 @@ def import_model(file: Path) -> tuple[Any, list[str]]:
 
 
 def _joined(imported: list[Any]) -> Any:
-    """One still mesh of all that shows. The file's own nodes, lights and cameras go."""
+    """Join all visible meshes into a still one, and drop the file's nodes, lights and cameras."""
     for part in imported:
         part.animation_data_clear()
     graph = bpy.context.evaluated_depsgraph_get()
@@ -57,7 +63,7 @@ def _joined(imported: list[Any]) -> Any:
 
 
 def _missing_materials(file: Path) -> list[str]:
-    """Blender says nothing of a missing MTL file, and renders the model grey."""
+    """Report the MTL files that an OBJ lacks. Blender would silently render the model grey."""
     text = b"\n" + file.read_bytes()
     named = [name.decode(errors="replace") for name in re.findall(rb"\nmtllib[ \t]+(.*\S)", text)]
     if file.with_suffix(".mtl").is_file() or not (named or b"\nusemtl" in text):
@@ -68,7 +74,10 @@ def _missing_materials(file: Path) -> list[str]:
 
 
 def _drop_missing_textures() -> list[str]:
-    """Cycles would paint them purple. Without them, a material has its plain colour."""
+    """Remove the textures that cannot be loaded, and report them.
+
+    Cycles would paint them purple. Without them, a material shows its plain colour.
+    """
     missing = {image for image in bpy.data.images if image.source == "FILE" and not image.size[0]}
     for material in bpy.data.materials:
         nodes = material.node_tree.nodes if material.node_tree else []
@@ -78,7 +87,8 @@ def _drop_missing_textures() -> list[str]:
         for node in nodes if lost else []:
             colour = node.inputs.get("Base Color")
             if colour and not colour.is_linked and not any(colour.default_value[:3]):
-                colour.default_value = GREY  # black only because the texture was to cover it
+                # The colour was black only because the texture was meant to cover it.
+                colour.default_value = GREY
     names = sorted({PureWindowsPath(image.filepath).name or image.name for image in missing})
     bpy.data.batch_remove(missing)
     return [f"the texture {name} is missing or unreadable" for name in names]
@@ -87,7 +97,7 @@ def _drop_missing_textures() -> list[str]:
 def fit_and_separate(mesh: Any) -> None:
     """Centre the mesh in the unit sphere, and lift each face a little along its normal.
 
-    Of two faces back to back, each side then shows the one that faces it.
+    ShapeNet often has two faces back to back. Once they are apart, each is seen from its own side.
     """
     vertex_of = _read(mesh.loops, "vertex_index", np.int32)[:, 0]
     corners = _read(mesh.vertices, "co", np.float32, 3)[vertex_of].astype(np.float64)
@@ -114,7 +124,7 @@ def fit_and_separate(mesh: Any) -> None:
 
 
 def _copy_numbers(places: NDArray[np.float64]) -> NDArray[np.int64]:
-    """For each place, how many before it are the same."""
+    """Return, for each place, how many of the places before it are the same, up to 9."""
     rounded = np.round(places, 6)
     order = np.lexsort(rounded.T)
     is_first = np.append(True, np.diff(rounded[order], axis=0).any(axis=1))

@@ -1,4 +1,4 @@
-"""Starting Blender as one of many on a machine."""
+"""This module starts Blender in a way that suits running many of them on one machine."""
 
 import contextlib
 import os
@@ -8,10 +8,11 @@ from pathlib import Path
 
 
 def start_blender(threads: int) -> None:
-    """Blender sizes its thread pools by the cores that it sees as it starts, and idle threads spin.
+    """Start Blender with thread pools of no more than `threads` threads.
 
-    So it is shown only its share, and afterwards let loose on all. On two cores, that
-    halved its CPU time.
+    Blender sizes its pools by the cores that it sees as it starts, and idle threads spin. So we
+    show it only its share of the cores, and allow it all of them once it has started. On two cores,
+    that halves its CPU time.
     """
     if sys.platform == "linux":
         cores = sorted(os.sched_getaffinity(0))

@@ -1,6 +1,7 @@
-"""Kubric's renderer and our scene.
+"""This module adapts Kubric's renderer, and sets up our scene in it.
 
-Kubric was written for Blender 2.93 beside TensorFlow. Here it runs on Blender 4 alone.
+Kubric was written for Blender 2.93, with TensorFlow beside it. Here it runs on Blender 4, and
+without TensorFlow.
 """
 
 import os
@@ -32,10 +33,11 @@ AMBIENT = 0.3
 
 
 class Renderer(blender.Blender):  # type: ignore[misc]
-    """Kubric's renderer, with its own settings and the look that it had in Blender 2.93."""
+    """This is Kubric's renderer with its own settings, and the look that it had in Blender 2.93."""
 
     def __init__(self, scene: Any, scratch: Path) -> None:
-        super().__init__(scene, scratch, verbose=True)  # else it redirects standard output
+        # Unless it is verbose, Kubric redirects standard output.
+        super().__init__(scene, scratch, verbose=True)
         self.blender_scene.view_settings.view_transform = "Filmic"
         self.blender_scene.render.dither_intensity = 0
         self.flaws: list[str] = []
@@ -51,7 +53,10 @@ class Renderer(blender.Blender):  # type: ignore[misc]
         return model
 
     def postprocess(self, from_dir: Any, return_layers: Any) -> dict[str, Any]:
-        """Only the picture, of the frame just rendered: the other layers' names have changed."""
+        """Return only the picture of the frame that was just rendered.
+
+        Kubric cannot read its other layers, because Blender has since renamed them.
+        """
         with Image.open(self.blender_scene.render.filepath) as picture:
             return {"rgb": np.asarray(picture.convert("RGB"))[None]}
 
@@ -63,7 +68,7 @@ def use_device(device: str) -> list[str]:
     cycles = bpy.context.preferences.addons["cycles"].preferences
     try:
         cycles.compute_device_type = device.upper()
-    except TypeError:  # this build of Blender has no such kind
+    except TypeError:  # This build of Blender does not support that kind of GPU.
         return []
     cycles.refresh_devices()
     for found in cycles.devices:
@@ -76,7 +81,10 @@ def describe(device: str) -> dict[str, Any]:
 
 
 class Studio:
-    """Made anew for each model, so that nothing of one stays in memory or touches the next."""
+    """A studio is the scene, camera and lights for one model.
+
+    Each model gets a new one, so that nothing of it stays in memory or affects the next.
+    """
 
     def __init__(
         self,
@@ -86,7 +94,7 @@ class Studio:
         threads: int,
         device: str,
     ) -> None:
-        os.environ["TMPDIR"] = str(scratch)  # for Blender's own files
+        os.environ["TMPDIR"] = str(scratch)  # Blender puts its temporary files here.
         self.scene = kb.Scene(
             resolution=(size, size), ambient_illumination=kb.Color(AMBIENT, AMBIENT, AMBIENT)
         )

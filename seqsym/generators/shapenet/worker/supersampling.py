@@ -1,7 +1,8 @@
-"""Kubric's picture from a sixteenth of its rays, and none of its other layers.
+"""This renderer makes Kubric's picture from a sixteenth of the rays, and skips the other layers.
 
-Cycles gives each ray to one pixel, though its pixel filter is three wide. Rendering finer, and
-filtering afterwards, lets a ray count for every pixel that it touches: far less noise at edges.
+Cycles gives each ray to one pixel, though its pixel filter is three pixels wide. We render at a
+finer resolution and filter afterwards, so that a ray counts for every pixel that it touches. That
+leaves far less noise at edges.
 """
 
 from pathlib import Path
@@ -30,7 +31,8 @@ class SupersamplingRenderer(Renderer):
         ours.render.resolution_percentage = 100 * FINER
         ours.render.use_compositing = False
         ours.render.use_file_extension = False
-        ours.render.use_persistent_data = True  # textures and the BVH last for all frames
+        # Textures and the BVH are then built once for all frames.
+        ours.render.use_persistent_data = True
         self._weights = _filter(scene.resolution[0])
         self._picture = bpy.data.images.new("picture", *scene.resolution, float_buffer=True)
 
@@ -44,18 +46,18 @@ class SupersamplingRenderer(Renderer):
         settings = self.blender_scene.render
         with OpenEXR.File(settings.filepath) as exr:
             planes = exr.channels()["RGBA"].pixels.transpose(2, 0, 1)
-            light = np.ascontiguousarray(planes, np.float64)  # else BLAS is not used
+            # NumPy uses BLAS only on a contiguous array.
+            light = np.ascontiguousarray(planes, np.float64)
         pixels = (self._weights @ light @ self._weights.T).transpose(1, 2, 0)
-        self._picture.pixels.foreach_set(
-            pixels[::-1].astype(np.float32).ravel()
-        )  # bottom row first
+        # Blender keeps a picture's bottom row first.
+        self._picture.pixels.foreach_set(pixels[::-1].astype(np.float32).ravel())
         settings.image_settings.file_format, settings.image_settings.color_depth = "PNG", "8"
         self._picture.save_render(settings.filepath, scene=self.blender_scene)
         return super().postprocess(from_dir, return_layers)
 
 
 def _filter(size: int) -> NDArray[np.float64]:
-    """Cycles' default filter, as each fine pixel's weight in each final one along one axis."""
+    """Return each fine pixel's weight in each final one, along one axis, by Cycles' filter."""
     distance = (np.arange(size * FINER) + 0.5) / FINER - (np.arange(size)[:, None] + 0.5)
     phase = 2 * np.pi * distance / FILTER_PIXELS
     window = np.sum([a * np.cos(n * phase) for n, a in enumerate(BLACKMAN_HARRIS)], axis=0)

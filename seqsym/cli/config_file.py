@@ -1,0 +1,71 @@
+"""`bench --config FILE.toml`, which keeps a command's flags and settings in a file."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from seqsym.errors import SeqsymError, unknown
+
+if TYPE_CHECKING:
+    from seqsym.bench.plan import Request
+
+AMOUNTS = {"steps", "sequences"}
+SHORT_FOR_SET = {*AMOUNTS, "digits"}
+
+
+def _read(context: click.Context, _option: click.Parameter, path: Path | None) -> dict[str, Any]:
+    """Make the file's flags the command's defaults, and return the file's settings."""
+    if path is None:
+        return {}
+    from seqsym.settings import read_toml
+
+    values = read_toml(path)
+    if not isinstance(table := values.pop("set", {}), dict):
+        raise SeqsymError(f"In {path}, `set` must be a table: write [set], and its keys below.")
+    flags = {option.opts[0].removeprefix("--"): option for option in context.command.params}
+    del flags["config"]
+    settings, context.default_map = dict(_dotted(table)), {}
+    for key, value in values.items():
+        if (flag := flags.get(key.replace("_", "-"))) is None:
+            raise unknown(f"key in {path}:", key, flags)
+        words = [str(item) for item in (value if isinstance(value, list) else [value])]
+        if key in SHORT_FOR_SET:
+            settings[key] = ",".join(words) if key == "digits" else value
+        else:
+            context.default_map[str(flag.name)] = words if flag.multiple else ",".join(words)
+    return settings
+
+
+def _dotted(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+option = click.option(
+    "--config",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE.toml",
+    is_eager=True,
+    callback=_read,
+    help="A file with these flags as keys, and a table [set]. Flags win over it.",
+)
+
+
+def with_settings(request: "Request", settings: dict[str, Any]) -> "Request":
+    """Add a file's settings to a request, under those that the command line gave.
+
+    A list makes a run for each value. The exception is a key of a recipe, where a list is a range.
+    """
+    overruled = AMOUNTS if AMOUNTS & request.settings.keys() else set()
+    from_file = {
+        key: value if isinstance(value, list) and not request.is_recipe_key(key) else [value]
+        for key, value in settings.items()
+        if key not in overruled
+    }
+    return replace(request, settings={**from_file, **request.settings})

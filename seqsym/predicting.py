@@ -1,0 +1,99 @@
+"""Runs a trained model on one new clip, for `seqsym predict` and `seqsym.predict`."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from seqsym.bench.config import Config
+from seqsym.bench.machine import choose_device
+from seqsym.bench.run import Named, load_for_scoring
+from seqsym.errors import SeqsymError
+from seqsym.files import atomic_write
+from seqsym.generators.catalog import read_new_clip
+from seqsym.generators.preview import animation, as_levels
+from seqsym.generators.sequences import as_floats
+from seqsym.scores.model import scoring
+
+LATENTS, PREDICTIONS = "latents.npz", "predictions.gif"
+FURTHEST = 38
+"""By default a model predicts to the end of the clip, but no more than this many frames."""
+MOST_STEPS = 1000
+FRAMES_AT_ONCE = 64
+
+
+class Prediction(NamedTuple):
+    """This is what a model makes of one clip. A part that the method cannot give is None."""
+
+    frames: NDArray[np.uint8]
+    """These are the clip's T × H × W × C frames, sized and scaled as the model saw them."""
+    features: NDArray[Any] | None
+    """Each of the T frames has a row of features."""
+    transition: NDArray[Any] | None
+    """The model finds this transition in the context, which is the clip's first frames."""
+    predicted: NDArray[np.uint8] | None
+    """The model predicts that these steps × H × W × C frames follow the context."""
+
+
+def predict(
+    run: str | Path,
+    path: str | Path,
+    out: str | Path | None = None,
+    *,
+    steps: int | None = None,
+    device: str | None = None,
+    method: str | type | None = None,
+    network: str | type | None = None,
+) -> Prediction:
+    """Run a trained model on one new clip, which is read as the run's training clips were.
+
+    Args:
+        run: The run's folder. Its training data need not be at hand.
+        path: A video, a GIF, an array file or a folder of frames.
+        out: A folder in which to write latents.npz and predictions.gif, if they are wanted.
+        steps: How many frames to predict; by default the rest of the clip, up to 38.
+        device: As for `run`.
+        method: As for `load`.
+        network: As for `load`.
+    """
+    if steps is not None and not 1 <= steps <= MOST_STEPS:
+        raise SeqsymError(f"The steps must be from 1 to {MOST_STEPS:,}, not {steps}.")
+    folder = Path(run).expanduser()
+    model = load_for_scoring(folder, Named(method, network), choose_device(device))
+    config = Config.read(folder)
+    task, recipe = config.task, config.data.parsed_recipe()
+    frames = read_new_clip(path, recipe, task.size, task.channels, config.white)
+    steps = steps or min(max(1, len(frames) - task.context), FURTHEST)
+
+    parts = (
+        as_floats(part.to(model.device)) for part in torch.tensor(frames).split(FRAMES_AT_ONCE)
+    )
+    context = as_floats(torch.tensor(frames[None, : task.context], device=model.device))
+    features = transition = predicted = None
+    with scoring(model.model):
+        if model.can("features"):
+            features = torch.cat([model.features(part).cpu() for part in parts]).numpy()
+        if model.can("transition"):
+            transition = model.transition(context)[0].cpu().numpy()
+        if model.can("predict"):
+            predicted = as_levels(model.predict(context, steps)[0]).movedim(1, -1).numpy()
+    if features is transition is predicted is None:
+        raise SeqsymError(f"{model.name} needs actions to predict, and a new clip has none.")
+    found = Prediction(frames, features, transition, predicted)
+    if out is not None:
+        _save(found, task.context, Path(out).expanduser())
+    return found
+
+
+def _save(found: Prediction, context: int, out: Path) -> None:
+    latents: dict[str, Any] = {"features": found.features, "transition": found.transition}
+    with atomic_write(out / LATENTS) as file:
+        np.savez(file, **{name: array for name, array in latents.items() if array is not None})
+    if found.predicted is not None:
+        ours = np.concatenate([found.frames[:context], found.predicted])
+        truth = np.zeros_like(ours)  # The truth goes black where the clip has ended.
+        truth[: len(found.frames)] = found.frames[: len(ours)]
+        with atomic_write(out / PREDICTIONS) as file:
+            animation(np.stack([truth, ours])[None], file)

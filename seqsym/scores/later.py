@@ -1,0 +1,70 @@
+"""The later error shows whether a transition holds the motion, on data that has no pairs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from seqsym.baselines.method import frame_error
+from seqsym.generators.sequences import Sequences
+from seqsym.scores.model import ScoredModel
+from seqsym.scores.score import Column, Metrics, Panel, Scores, Splits, score
+from seqsym.sources.source import Integers
+
+LATER = Column(
+    "later_error",
+    "later",
+    ("test", "later_error"),
+    "The error of a sequence's last frame, when the frame before it is moved by the transition of "
+    "the sequence's own context. It means something only where the motion is steady.",
+)
+OTHER_CLIP = Column(
+    "later_unrelated_error",
+    "another clip's",
+    ("test", "later_unrelated_error"),
+    "The same with the transition of another clip. If the later error is not well under this, the "
+    "transition does not hold the motion.",
+    better=None,
+)
+PANEL = Panel(
+    "errors",
+    "the same motion, later on",
+    "Data with no pairs has no equivariance error, and gets these errors instead.",
+    (LATER, OTHER_CLIP),
+)
+
+
+def _panels(runs: Sequence[Metrics]) -> list[Panel]:
+    """Tables of data with pairs go without this panel. The manual, which has no runs, gets it."""
+    return [PANEL] if not runs or any(LATER.read(run) is not None for run in runs) else []
+
+
+@score(needs=["rollout"], panels=_panels)
+def later(model: ScoredModel, splits: Splits) -> Scores | None:
+    test, scores = splits("test"), Scores()
+    if test is None or test.split.paired:
+        return None
+    if test.length < model.context + 2:
+        return scores.skip("later error", "it needs test sequences of two frames past the context")
+    strangers = _of_other_clips(test)
+    givers = {LATER.key: np.arange(len(test))}
+    givers |= {} if strangers is None else {OTHER_CLIP.key: strangers}
+
+    sums = dict.fromkeys(givers, 0.0)
+    for indices in model.chunks(test, "later"):
+        before, last = model.frames(test, indices)[:, -2:].unbind(1)
+        for key, giver in givers.items():
+            moves = model.transition(model.shown(model.frames(test, giver[indices])))
+            moved = model.rollout(before.clone(), moves, 1)[:, 0]
+            sums[key] += float(frame_error(moved, last).sum())
+    scores.add("test", **{key: total / len(test) for key, total in sums.items()})
+    return scores
+
+
+def _of_other_clips(windows: Sequences) -> Integers | None:
+    """Return for each window the next one that is of another clip, or None if there is one clip."""
+    clips = torch.cat([torch.as_tensor(windows.batch(chunk).object) for chunk in windows.chunks()])
+    changes = np.flatnonzero((clips != clips.roll(1)).numpy())
+    if not len(changes):
+        return None
+    return changes[np.searchsorted(changes, np.arange(len(clips)), side="right") % len(changes)]
