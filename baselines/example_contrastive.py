@@ -7,10 +7,13 @@ from torch.nn import functional as F
 import seqsym
 from seqsym.baselines.msp import least_squares
 from seqsym.baselines.networks import networks
+from seqsym.ranks import gathered
 
 
 class InfoNCE(seqsym.Method):
     """M is found by least squares, and the latent that it predicts must pick out the true one."""
+
+    whole_batch = True  # The loss compares the sequences of a batch, so it is never taken in parts.
 
     def __init__(
         self, task: seqsym.Task, a: int = 8, m: int = 32, temperature: float = 0.1
@@ -30,11 +33,11 @@ class InfoNCE(seqsym.Method):
         return F.normalize((moves @ features.unflatten(-1, self.shape)).flatten(1), dim=-1)
 
     def loss(self, frames: Tensor) -> Tensor:
-        features = self.features(frames[:, : self.task.context + 1])
+        features = gathered(self.features(frames[:, : self.task.context + 1]))
         moves = least_squares(features[:, :-1].unflatten(-1, self.shape))
         # All frames of the batch are candidates, the sequence's own context among them.
         logits = (
             self.move_features(features[:, -2], moves) @ features.flatten(0, 1).T / self.temperature
         )
-        last = (torch.arange(len(frames), device=frames.device) + 1) * features.shape[1] - 1
+        last = (torch.arange(len(features), device=frames.device) + 1) * features.shape[1] - 1
         return F.cross_entropy(logits, last)

@@ -8,10 +8,13 @@ from torch.nn import functional as F
 
 import seqsym
 from seqsym.baselines.networks import networks
+from seqsym.ranks import gathered
 
 
 class JEPA(seqsym.Method):
     """A student predicts the next frame's features, as a moving-average teacher sees them."""
+
+    whole_batch = True  # The loss has a batch's covariance, so it is never taken in parts.
 
     def __init__(
         self, task: seqsym.Task, width: int = 64, moves: int = 4, decay: float = 0.99
@@ -36,7 +39,7 @@ class JEPA(seqsym.Method):
         features = self.student(frames[:, context - 2 : context])
         predicted = self.move_features(features[:, -1], self.infer(features.flatten(1)))
         # The second term keeps the features varied and uncorrelated, so that they cannot collapse.
-        covariance = features.flatten(0, 1).T.cov()
+        covariance = gathered(features).flatten(0, 1).T.cov()
         identity = torch.eye(len(covariance), device=frames.device)
         return {
             "prediction": F.mse_loss(predicted, self.teacher(frames[:, context])),

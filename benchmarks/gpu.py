@@ -174,7 +174,9 @@ def speed(precision: str, trial: Trial) -> Found:
 def paper(trial: Trial) -> Found:
     """Seed 1 of MSP with the paper's preset comes near the published errors on mnist."""
     run = trial.run()
-    result, slack = execute(run, trial.device), REHEARSAL_SLACK if trial.tiny else SLACK
+    # A stopped run is resumed, but a finished one would say nothing about today's code or device.
+    result = execute(run, trial.device, force=run.finished)
+    slack = REHEARSAL_SLACK if trial.tiny else SLACK
     found: Found = {"passed": bool(result.metrics), "standard": result.standard}
     for score in ("prediction_error", "equivariance_error") if result.metrics else ():
         ours, theirs = result.metrics["test"][score][0], published("mnist")["msp"]["test", score][0]

@@ -4,6 +4,7 @@ The process of rank 0 leads: it alone plans, writes and scores. The others follo
 only one process, every function here does nothing.
 """
 
+import atexit
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -39,19 +40,28 @@ def count() -> int:
 
 
 @contextmanager
-def joined(address: str, rank: int, count: int, device: torch.device) -> Iterator[None]:
-    """Meet the other processes at an address that `init_process_group` understands."""
+def joined(
+    address: str, rank: int, count: int, device: torch.device, for_good: bool = False
+) -> Iterator[None]:
+    """Meet the other processes at an address that `init_process_group` understands.
+
+    Processes cannot meet twice at torchrun's address, so there they join `for_good`.
+    """
     if device.type == "cuda":
         torch.cuda.set_device(device)
     backend = "nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, address, world_size=count, rank=rank)
+    if not (for_good and dist.is_initialized()):
+        dist.init_process_group(backend, address, world_size=count, rank=rank)
+        if for_good:
+            atexit.register(dist.destroy_process_group)
     _team.rank, _team.count = rank, count
     _team.orders = dist.new_group(backend="gloo", timeout=PATIENCE)
     try:
         yield
     finally:
+        group = _team.orders if for_good else None  # None stands for every group.
         _team.rank, _team.count, _team.orders = 0, 1, None
-        dist.destroy_process_group()
+        dist.destroy_process_group(group)
 
 
 def order(value: Any = None) -> Any:

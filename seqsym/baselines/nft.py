@@ -54,6 +54,9 @@ class TwoStepNFT(NFT):
     second, by M. Training over two steps follows Keurti and others, "Homomorphism Autoencoder".
     """
 
+    even_parts = True
+    """Every second sequence takes two steps, so a batch may be cut only into even parts."""
+
     def __init__(
         self,
         task: Task,

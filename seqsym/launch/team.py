@@ -4,7 +4,7 @@ import os
 import signal
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,8 @@ def under_torchrun(device: torch.device | None) -> Iterator[bool]:
     if device is None:
         yield True
         return
-    with ranks.joined("env://", int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), device):
+    rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    with ranks.joined("env://", rank, count, device, for_good=True):
         if ranks.rank():
             _follow(device)
             yield False
@@ -55,9 +56,8 @@ def with_followers(kind: str, count: int) -> Iterator[torch.device]:
     if count <= 1:
         yield device
         return
-    _device_of(
-        kind, count - 1
-    )  # A device that is lacking is reported before anything waits for it.
+    # A device that is lacking is reported before anything waits for it.
+    _device_of(kind, count - 1)
     with tempfile.TemporaryDirectory() as folder:
         address, threads = Path(folder, "meeting").as_uri(), max(1, cores() // count)
         work = partial(_join_and_follow, address, kind, count)
@@ -94,10 +94,11 @@ def _join_and_follow(address: str, kind: str, count: int, rank: int, _advance: A
 
 def _follow(device: torch.device) -> None:
     """Take part in training each run that the leader names. The leader decides when to stop."""
-    for number in (number for number in signal.Signals if number.name in STOP_SIGNALS):
-        signal.signal(number, signal.SIG_IGN)
-    while (order := ranks.order()) is not None:
-        config, folder = order
-        run = open_run(folder, Paths(), Named(), config)
-        with seeded(config.seed), suppress(Diverged):
-            train(run.untrained(device), config, run.data, folder)
+    with ExitStack() as afterwards:
+        for number in (number for number in signal.Signals if number.name in STOP_SIGNALS):
+            afterwards.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
+        while (order := ranks.order()) is not None:
+            config, folder = order
+            run = open_run(folder, Paths(), Named(), config)
+            with seeded(config.seed), suppress(Diverged):
+                train(run.untrained(device), config, run.data, folder)

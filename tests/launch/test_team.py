@@ -13,10 +13,12 @@ from safetensors.torch import load_file
 
 from seqsym.bench.log import read_log
 from seqsym.bench.plan import Request, plan
+from seqsym.files import PRESETS
 from seqsym.launch.sweep import _complete_as_job
 
 # Plain Adam would blow rounding noise up into whole steps, where a gradient is next to nothing.
 EXACT = "--dev --dataset mnist-leaves --set precision=float32 --set lr=1e-4 --set schedule=constant"
+EXAMPLES = [PRESETS / "example_contrastive.py:InfoNCE", PRESETS / "example_jepa.py:JEPA"]
 
 
 @pytest.fixture(autouse=True)
@@ -24,10 +26,10 @@ def _on_loopback(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
 
 
-def torchrun(command):
+def torchrun(command, program="-m seqsym"):
     with socket.create_server(("127.0.0.1", 0)) as server:
         meeting = f"--master-addr 127.0.0.1 --master-port {server.getsockname()[1]}"
-    words = f"-m torch.distributed.run --nproc-per-node 2 {meeting} -m seqsym {command}".split()
+    words = f"-m torch.distributed.run --nproc-per-node 2 {meeting} {program} {command}".split()
     pipe = subprocess.PIPE
     return subprocess.Popen([sys.executable, *words], stdout=pipe, stderr=pipe, text=True)
 
@@ -57,9 +59,28 @@ def test_a_batch_in_parts_has_the_identity_and_the_losses_of_a_whole_one(cli):
     assert_trained_alike(only_run(), only_run("whole"))
 
 
-@pytest.mark.parametrize("method", ["simclr", "cpc"])
-def test_a_contrastive_loss_refuses_parts(cli, method):
-    assert "would change its loss" in cli.refuses(tiny_bench(method), "--set accumulate=2")
+@pytest.mark.parametrize("method", ["simclr", "cpc", "nft-two-step", *EXAMPLES])
+def test_a_loss_that_parts_would_change_refuses_them(cli, method):
+    said = cli.refuses(tiny_bench(), "--set accumulate=4 --method", method)
+    assert "would change its loss" in said
+
+
+@pytest.mark.slow
+def test_a_script_trains_one_example_after_another_as_one_process_does():
+    script = f"""
+import sys, seqsym
+for method in {list(map(str, EXAMPLES))}:
+    settings = {TINY | {"batch_size": 4, "lr": 1e-4}}
+    seqsym.run(method, tier="quick", steps=3, settings=settings, dev=True, out=sys.argv[1])
+"""
+    Path("script.py").write_text(script)
+    said = (process := torchrun("runs", program="script.py")).communicate(timeout=300)[1]
+    assert process.returncode == 0, said
+    subprocess.run([sys.executable, "script.py", "alone"], check=True)
+    runs = list(Path("alone").iterdir())
+    assert len(runs) == 2
+    for alone in runs:
+        assert_trained_alike(Path("runs", alone.name), alone)
 
 
 @pytest.mark.slow
