@@ -1,6 +1,5 @@
 """`bench --config FILE.toml`, which keeps a command's flags and settings in a file."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,31 +19,24 @@ def _read(context: click.Context, _option: click.Parameter, path: Path | None) -
     """Make the file's flags the command's defaults, and return the file's settings."""
     if path is None:
         return {}
-    from seqsym.settings import read_toml
+    from seqsym.settings import dotted, read_toml
 
     values = read_toml(path)
     if not isinstance(table := values.pop("set", {}), dict):
         raise SeqsymError(f"In {path}, `set` must be a table: write [set], and its keys below.")
     flags = {option.opts[0].removeprefix("--"): option for option in context.command.params}
     del flags["config"]
-    settings, context.default_map = dict(_dotted(table)), {}
+    settings, context.default_map = dict(dotted(table)), {}
     for key, value in values.items():
         if (flag := flags.get(key.replace("_", "-"))) is None:
             raise unknown(f"key in {path}:", key, flags)
         words = [str(item) for item in (value if isinstance(value, list) else [value])]
+        words = [str(Path(word).expanduser()) if word.startswith("~/") else word for word in words]
         if key in SHORT_FOR_SET:
             settings[key] = ",".join(words) if key == "digits" else value
         else:
             context.default_map[str(flag.name)] = words if flag.multiple else ",".join(words)
     return settings
-
-
-def _dotted(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 option = click.option(

@@ -1,14 +1,13 @@
 """An ablation is a set of runs that differ in a setting. This module finds and draws them."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from seqsym.bench.config import Config
 from seqsym.bench.resolve import explicit
-from seqsym.bench.run import OTHER_DATA
+from seqsym.console import notice
 from seqsym.errors import SeqsymError, unknown
 from seqsym.report import charts
-from seqsym.report.rows import Row, grouped, spelt, value_order
+from seqsym.report.rows import Row, grouped, recipe_settings, spelt, value_order
 from seqsym.report.tables import Table
 from seqsym.scores.errors import EQUIVARIANCE, PREDICTION
 from seqsym.scores.probes import TRANSITION_PROBE
@@ -40,18 +39,8 @@ def variants(tables: Sequence[Table]) -> list[Variant]:
 def _settings(row: Row) -> Values:
     """Return a row's settings under the keys that `--set` takes, with those of its recipe."""
     first = row.results[0]
-    folder = first.folder.parent.parent if first.folder.parent.name == OTHER_DATA else first.folder
-    recipe = Config.read(folder).data.recipe if (folder / Config.FILE).exists() else {}
     trained = explicit(first.settings) | {"sequences": first.training_sequences}
-    return dict(_dotted(recipe)) | first.changes | trained
-
-
-def _dotted(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+    return recipe_settings(first) | trained
 
 
 def varied(found: Sequence[Variant]) -> list[str]:
@@ -74,7 +63,9 @@ def ablation(
     found = variants(tables)
     setting = _chosen_setting(varied(found), setting)
     column = _chosen_column(found, score)
-    found = [v for v in found if v.settings.get(setting) is not None and column.key in v.row.values]
+    found = [variant for variant in found if variant.settings.get(setting) is not None]
+    _name_what_is_left_out(found, setting, column)
+    found = [variant for variant in found if column.key in variant.row.values]
     if not found:
         raise SeqsymError(f"None of the runs that have the setting {setting} has {column.key}.")
     if len({variant.table.panels[0].columns[0].path for variant in found}) > 1:
@@ -87,6 +78,8 @@ def ablation(
     # not make a line of its own.
     at_one_value = grouped(found, lambda variant: value_order(variant.settings[setting]))
     others = sorted({key for alike in at_one_value for key in varied(alike)})
+    if along := sorted(set(varied(found)) - {setting, *others, *WORKED_OUT}):
+        notice(f"Along a line, {' and '.join(along)} changed too, and not {setting} alone.")
     datasets = {variant.family[1:] for variant in found}
     lines = {}
     for line in grouped(found, lambda variant: _line_name(variant, others, len(datasets) > 1)):
@@ -100,6 +93,17 @@ def ablation(
     title = found[0].table.title if len(datasets) == 1 else ""
     label = f"{column.key.replace('_', ' ')} on {column.path[0]}"
     return charts.against_setting(lines, title, setting, label)
+
+
+def _name_what_is_left_out(found: Sequence[Variant], setting: str, column: Column) -> None:
+    """Without these notices, a value at which runs diverge would look as good as its survivors."""
+    for variant in found:
+        point = f"{variant.family[0]} at {setting}={spelt(variant.settings[setting])}"
+        seeds = [str(run.seed) for run in variant.row.results if run.status == "diverged"]
+        if seeds:
+            notice(f"{point} diverged on seed {' and '.join(seeds)}, which the figure leaves out.")
+        elif column.key not in variant.row.values:
+            notice(f"{point} has no {column.key}, so the figure leaves it out.")
 
 
 def _chosen_setting(differing: list[str], given: str | None) -> str:

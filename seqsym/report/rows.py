@@ -19,10 +19,12 @@ from seqsym.scores.probes import CLASS_PROBE, TRANSITION_PROBE
 from seqsym.scores.retrieval import is_in_own_features
 from seqsym.scores.score import Column, Metrics
 from seqsym.scores.suite import without_probe
-from seqsym.settings import Values
+from seqsym.settings import Values, dotted
 
 HAND_MADE, GIVEN_THE_MOTION, NEAR_COPY = "hand-made", "given the motion", "near copy"
-LIKE_A_BLUR = "no better than a blur"
+NOT_TRAINED, LIKE_A_BLUR = "not trained", "no better than a blur"
+BESIDE = (NEAR_COPY, HAND_MADE, GIVEN_THE_MOTION, NOT_TRAINED)
+"""A row with one of these remarks stands beside the ranking."""
 READ_OUT, OWN_FEATURES = "read out", "retrieval in its own features"
 REMARKS = {
     READ_OUT: "The method has no decoder, so its frames are drawn by one that seqsym trained on "
@@ -33,6 +35,8 @@ REMARKS = {
     "stands beside the ranking.",
     GIVEN_THE_MOTION: "The method gets the true actions in training and in scoring, so the row "
     "stands beside the ranking.",
+    NOT_TRAINED: "The method saw no training sequence and declares no pretraining, so it did not "
+    "learn its motion from frames, and the row stands beside the ranking.",
     NEAR_COPY: "The source is a resized or compressed copy of the standard one, so the row is not "
     "standard and stands beside the ranking. Rows on one copy are in order among themselves.",
     LIKE_A_BLUR: "The row's equivariance error, or its prediction error if it has none, is not "
@@ -74,7 +78,7 @@ class Row:
     remarks: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.remarks += [UNRANKED[word] for word in self.declares if word in UNRANKED]
+        self.remarks += self._why_not_learnt()
         if any(result.readout_sha256 for result in self.results):
             self.remarks.append(READ_OUT)
         if any(is_in_own_features(result.metrics) for result in self.results):
@@ -86,7 +90,12 @@ class Row:
 
     @property
     def learnt_its_motion(self) -> bool:
-        return UNRANKED.keys().isdisjoint(self.declares)
+        return not self._why_not_learnt()
+
+    def _why_not_learnt(self) -> list[str]:
+        declared = [UNRANKED[word] for word in self.declares if word in UNRANKED]
+        is_untrained = self.sequences == 0 and "pretraining" not in self.declares
+        return declared or ([NOT_TRAINED] if is_untrained else [])
 
     @property
     def seeds(self) -> list[int]:
@@ -160,8 +169,9 @@ def run_rows(results: list[Result], columns: Sequence[Column]) -> Iterator[Row]:
             varied = settings  # The settings alone tell the rows apart, so the names need no more.
         for own in sorted(traits, key=lambda t: [value_order(explicit(t).get(k)) for k in varied]):
             variant = [r for r, its in zip(of_method, every, strict=True) if its == own]
+            shown = explicit(own)
             for place, seeds in _one_of_each_seed(variant):
-                details = [*(f"{key}={own[key]}" for key in varied if key in own), *place]
+                details = [*(f"{key}={shown[key]}" for key in varied if key in shown), *place]
                 name = f"{seeds[0].method} ({', '.join(details)})" if details else seeds[0].method
                 yield Row(name, "run", averages([seed.metrics for seed in seeds], columns), seeds)
 
@@ -187,6 +197,14 @@ def _training_data(result: Result) -> str | None:
     run = result.folder.parent.parent
     is_inside = result.folder.parent.name == OTHER_DATA and (run / Config.FILE).exists()
     return result.trained_on or (Config.read(run).data.core().identity() if is_inside else None)
+
+
+def recipe_settings(result: Result) -> Values:
+    """Return the recipe that scored a result, under the keys that `--set` takes."""
+    is_inside = result.folder.parent.name == OTHER_DATA
+    run = result.folder.parent.parent if is_inside else result.folder
+    recipe = Config.read(run).data.recipe if (run / Config.FILE).exists() else {}
+    return dict(dotted(recipe)) | result.changes
 
 
 def _one_of_each_seed(results: list[Result]) -> Iterator[tuple[list[str], list[Result]]]:

@@ -26,7 +26,9 @@ from seqsym.report.rows import (
     mark_like_a_blur,
     network_words,
     rank_key,
+    recipe_settings,
     run_rows,
+    value_order,
 )
 from seqsym.scores import probes
 from seqsym.scores.errors import EQUIVARIANCE, FAR, PREDICTION, VAL_ERRORS
@@ -75,9 +77,16 @@ def tables(results: Iterable[Result], leaderboard: Leaderboard | None = None) ->
         # Standard runs share a budget, in however many steps they spent it.
         return (*kind, 0 if result.standard else result.steps or 0, result.data.identity)
 
-    ordered = sorted(results, key=lambda result: (board(result), result.method, result.seed))
+    def order(result: Result) -> tuple[Any, ...]:
+        """The tables of a sweep over a key of the recipe come in the order of its values."""
+        *kind, identity = board(result)
+        recipe = sorted((key, value_order(value)) for key, value in recipe_settings(result).items())
+        return *kind, recipe, identity
+
+    ordered = sorted(results, key=lambda result: (result.method, result.seed))
+    boards = grouped(ordered, lambda result: json_hash(board(result)))
     found = []
-    for alike in grouped(ordered, lambda result: json_hash(board(result))):
+    for alike in sorted(boards, key=lambda alike: order(alike[0])):
         draws = grouped(alike, lambda result: json_hash(result.data.fingerprints))
         for group in draws:
             found.append(table := _table(group, leaderboard))

@@ -52,3 +52,9 @@ def test_a_file_stands_for_its_flags(cli, over, same):
 def test_a_mistake_is_named(cli, text, cause):
     Path("c.toml").write_text(text)
     assert cause in cli.refuses("bench --config c.toml")
+
+
+def test_a_tilde_is_the_home_folder_as_in_a_shell(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path("c.toml").write_text("method = 'msp'\ndry-run = true\nout = '~/mine'")
+    assert str(tmp_path / "mine") in cli("bench --config c.toml").stdout

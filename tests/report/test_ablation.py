@@ -58,6 +58,15 @@ def test_another_setting_makes_lines_unless_it_follows_from_the_plotted_one():
     assert [x for x, *_ in lines(seqsym.figures.ablation(*tied))["msp"]] == [32, 64]
 
 
+def test_what_the_figure_hides_is_said(capsys):
+    diverged = result(seed=3, settings={"lr": 2, "beta2": 0.5}, status="diverged", metrics={})
+    runs = [*sweep([1], "lr", beta2=0.9), *sweep([2], "lr", beta2=0.5), diverged]
+    seqsym.figures.ablation(*runs, setting="lr")
+    said = capsys.readouterr().err
+    assert "msp at lr=2 diverged on seed 3" in said
+    assert "beta2 changed too" in said
+
+
 def test_a_setting_that_is_stored_without_its_default_still_has_that_point():
     runs = [*sweep([1], "lr", ema=0.99), *sweep([1], "lr")]
     ticks = seqsym.figures.ablation(*runs).axes[0].get_xticklabels()
@@ -99,10 +108,10 @@ def test_latex_has_a_short_caption_and_a_label_that_is_never_repeated():
 
 
 def test_the_command_plots_a_key_of_the_recipe(cli):
-    cli(tiny_bench(), "--dev --set digits=3,4")
+    cli(tiny_bench(), "--dev --set digits=5,3,6,4")
     cli("ablation runs --out digits.pdf")
     assert Path("digits.pdf").read_bytes().startswith(b"%PDF")
     rows = csv.DictReader(io.StringIO(cli("table runs --format csv --each-seed").stdout))
-    assert sorted(row["digits"] for row in rows) == ["3", "4"]
+    assert [row["digits"] for row in rows] == ["3", "4", "5", "6"]
     assert "must end in .pdf" in cli.refuses("ablation runs --out digits.jpg")
     assert "--format csv" in cli.refuses("table runs --each-seed")

@@ -276,3 +276,20 @@ def test_on_clips_a_true_gap_of_zero_is_seldom_called_real():
     for run in rows:  # An older release did not record the clips.
         np.savez(run.folder / "errors.npz", **run.pair_errors())
     assert "An interval needs more seeds" in tables(rows)[0].gaps[0]
+
+
+@pytest.mark.parametrize(
+    ("declares", "remarks"),
+    [([], ["not trained"]), (["hand-made"], ["hand-made"]), (["pretraining"], [])],
+)
+def test_a_model_that_saw_no_sequence_is_ranked_only_if_it_was_pretrained(declares, remarks):
+    script = result(1, method="warp", training_sequences=0, declares=declares)
+    (table,) = tables([result(), script])
+    assert next(row for row in table.runs if row.name == "warp").remarks == remarks
+    assert table.ranked == ({"msp"} if remarks else {"msp", "warp"})
+
+
+def test_a_row_names_a_setting_that_its_file_leaves_out():
+    runs = [result(settings={"network": "compact", **more}) for more in ({}, {"centring": True})]
+    names = [row.name for row in tables(runs)[0].runs]
+    assert names == ["msp (centring=False)", "msp (centring=True)"]
