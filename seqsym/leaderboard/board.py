@@ -56,8 +56,8 @@ MARKS = {
     "double budget": "As in the paper, SimCLR and CPC may train on twice as many sequences.",
     "reproduction": "This is the paper's own network and training, run by seqsym.",
     PUBLIC_ONLY: "The weights were verified on the public splits alone, since the data allowed no "
-    "fresh sequences or an older release did the check. A model that had learnt those splits by "
-    "heart would have passed.",
+    "fresh sequences, the method has no errors to compare, or an older release did the check. A "
+    "model that had learnt those splits by heart would have passed.",
 }
 
 

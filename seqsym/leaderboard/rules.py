@@ -5,6 +5,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from seqsym import older
 from seqsym.baselines.method import declarations
 from seqsym.baselines.registry import OURS
 from seqsym.baselines.untrained import BLURRED_LAST, UNTRAINED
@@ -139,11 +140,12 @@ def objections(entry: Entry) -> Iterator[str]:
         yield f"an entry is one method, and these runs are of {', '.join(methods)}"
     reserved = entry.name.lower()
     owner = reserved.removesuffix("-compact")
-    if reserved in UNTRAINED or (owner in OURS and methods != [owner]):
+    ours = {name for run in entry.runs for name in _built_in_methods(run)}
+    if reserved in UNTRAINED or (owner in ours and methods != [owner]):
         yield f"the name {entry.name} is taken by a built-in method"
     # Runs of the first release record no preset, and their entries keep the names that they had.
     others = {run.preset for run in entry.runs if run.tier == "paper"} - {None, "paper"}
-    if reserved in OURS and others:
+    if reserved in ours and others:
         yield (
             f"on a paper-tier board the name {entry.name} is kept for the paper's preset, "
             f"so name this entry {reserved}-{min(map(str, others))}"
@@ -152,6 +154,12 @@ def objections(entry: Entry) -> Iterator[str]:
         yield from (f"{runs[0].dataset}, {runs[0].tier} tier: {why}" for why in _about_row(runs))
         for run in runs:
             yield from (f"{run.title}: {why}" for why in _about_run(run))
+
+
+def _built_in_methods(run: SubmittedRun) -> set[str]:
+    """Name the methods that were built in when a run was made. Any other name was free."""
+    is_older = run.versions.get("seqsym") == older.VERSION
+    return OURS.keys() - (older.LATER_METHODS if is_older else ())
 
 
 def _about_row(runs: Sequence[SubmittedRun]) -> Iterator[str]:
@@ -177,7 +185,7 @@ def _about_row(runs: Sequence[SubmittedRun]) -> Iterator[str]:
             yield f"its seeds differ in their {field}"
     # Results of the first release lack this hash, and may stand with seeds that have it.
     if len({run.built_in_sha256 for run in runs} - {None}) > 1:
-        yield "its seeds were trained by different built-in code; train them all with one version"
+        yield "its seeds were trained by different built-in code; train the older ones with --force"
     if not (finished := [run for run in runs if run.status == "finished"]):
         yield "every seed diverged"
     for one, other in combinations(finished, 2):
@@ -250,11 +258,12 @@ def _about_cost(run: SubmittedRun) -> Iterator[str]:
 
 
 def _about_code(run: SubmittedRun) -> Iterator[str]:
+    is_built_in = run.origin != "external" and run.method in _built_in_methods(run)
     if run.source_sha256 and run.settings.get("source") != run.source_sha256[:12]:
         yield "its settings have another hash of its code than source_sha256"
-    if run.origin == "bench" and (run.method in OURS) == bool(run.source_sha256):
+    if run.origin == "bench" and is_built_in == bool(run.source_sha256):
         yield "a user's method has a hash of its code, and a built-in one has none"
-    if missing := set(declarations(OURS.get(run.method))) - set(run.declares):
+    if is_built_in and (missing := set(declarations(OURS[run.method])) - set(run.declares)):
         yield f"{run.method} must declare {', '.join(sorted(missing))}"
 
 

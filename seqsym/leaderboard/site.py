@@ -31,7 +31,7 @@ from seqsym.report.films import png
 from seqsym.report.page import CAPTIONS, Picture, templates
 from seqsym.report.published import CITATION
 from seqsym.report.reproduce import command_parts
-from seqsym.report.rows import LIKE_A_BLUR, NEAR_COPY, UNRANKED, Value, grouped
+from seqsym.report.rows import BESIDE, LIKE_A_BLUR, Value, grouped
 from seqsym.scores.errors import EQUIVARIANCE, ERRORS, FAR, PREDICTION
 from seqsym.scores.model import ScoredModel, scoring
 from seqsym.scores.probes import TRANSITION_PROBE
@@ -128,7 +128,7 @@ def _pages(boards: Sequence[Board], repository: str | None, manual: bool) -> dic
         )
     overviews = [_overview(boards, tier) for tier in reversed(TIERS)]
     pages["methods.html"] = render("methods.html").render(
-        overviews=overviews, like_a_blur=LIKE_A_BLUR, beside=[NEAR_COPY, *UNRANKED.values()]
+        overviews=overviews, like_a_blur=LIKE_A_BLUR, beside=BESIDE
     )
     return pages
 

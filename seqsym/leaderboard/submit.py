@@ -12,7 +12,7 @@ from seqsym.leaderboard.entry import RESULTS, Entry, SubmittedRun
 from seqsym.leaderboard.rules import check, objections
 from seqsym.leaderboard.strips import STRIPS, pictured
 from seqsym.report.formats import text
-from seqsym.report.rows import NEAR_COPY, UNRANKED
+from seqsym.report.rows import BESIDE
 from seqsym.report.tables import other_sources
 from seqsym.settings import validate
 
@@ -101,7 +101,7 @@ def submit(
             count = sum(other.rank is not None for other in board.standings)
             place = f"would rank {standing.rank} of {count}" if standing.rank else "has no rank"
             place += " by equivariance error"
-            if aside := [r for r in standing.row.remarks if r in (*UNRANKED.values(), NEAR_COPY)]:
+            if aside := [r for r in standing.row.remarks if r in BESIDE]:
                 place = f"has no rank, and stands beside the ranking: {', '.join(aside)}"
             yield f"{text(board.sheet())}\n{entry.name} {place}.\n"
     target = f"leaderboard/{RESULTS}/{path.name}"

@@ -91,7 +91,7 @@ def verify(
         is_retrained, found = scored.needs_readout, score(scored, data, seed=run.seed).metrics
         gaps = list(disagreements(run.metrics, found, slack=READOUT_SLACK * is_retrained))
         gaps += _other_claims(run, scored, data)
-        fresh_seed = _fresh_seed(data)
+        fresh_seed = _fresh_seed(data) if scored.draws_frames else None
         if fresh_seed is not None and not gaps:
             notice(f"{run.title}: scoring fresh sequences, of seed {fresh_seed}.")
             fresh = partial(_fresh_split, data, fresh_seed)
@@ -112,7 +112,7 @@ def verify(
                 write_file(strip_path(folder, entry.name, run), drawn)
         if verified.runs or verified_path(folder, entry.name).exists():
             write_file(verified_path(folder, entry.name), verified.model_dump_json(indent=1) + "\n")
-        agreed = "on fresh sequences too" if fresh_seed else "but this data has no fresh sequences"
+        agreed = "on fresh sequences too" if fresh_seed else "but no fresh sequences were scored"
         yield not gaps, f"{run.title}: {'; '.join(gaps[:3]) or f'the scores agree, {agreed}'}"
 
 

@@ -387,8 +387,11 @@ def test_a_table_of_the_public_frames_fails_on_fresh_sequences(cli, monkeypatch)
     assert kinds() == {"table": "Reported"}
 
     monkeypatch.setattr("seqsym.leaderboard.verify._fresh_seed", lambda _: None)
-    assert "this data has no fresh sequences" in cli(command).stdout
-    assert standings("mnist-spin, quick tier")[0].row.remarks == ["no fresh sequences"]
+    assert "no fresh sequences were scored" in cli(command).stdout
+    assert standings("mnist-spin, quick tier")[0].row.remarks == [
+        "no fresh sequences",
+        "not trained",
+    ]
 
 
 def test_registration_is_submitted_and_verified_and_must_declare_that_it_is_hand_made(cli):
@@ -397,6 +400,25 @@ def test_registration_is_submitted_and_verified_and_must_declare_that_it_is_hand
     assert "on fresh sequences too" in cli(f"leaderboard verify registration runs {ON}").stdout
     edit(Path("lb/results/registration.json"), "runs.0.declares", [])
     assert "must declare hand-made" in cli.refuses(f"leaderboard check {ON}")
+
+
+def test_probes_alone_are_not_said_to_be_verified_on_fresh_sequences(cli):
+    cli(BENCH, "--method simclr")
+    cli(f"submit runs --name simclr {ON}")
+    cli(f"leaderboard verify simclr runs {ON}")
+    assert "no fresh sequences" in standings("mnist-spin, quick tier")[0].row.remarks
+
+
+def test_a_name_that_was_free_in_an_older_release_stays_its_users(cli):
+    exec(ADAPTER, found := {})
+    Path("w.txt").write_text("0.5")
+    seqsym.evaluate(found["Dim"]("w.txt"), name="registration", tier="quick", training_sequences=0)
+    cli(f"submit runs --name dim {ON}")
+    entry = Path("lb/results/dim.json").rename("lb/results/lie-m.json")
+    edit(entry, "name", "lie-m")
+    assert "taken by a built-in method" in cli.refuses(f"leaderboard check {ON}")
+    edit(entry, "runs.0.versions.seqsym", "0.1.0")
+    cli(f"leaderboard check {ON}")
 
 
 def test_the_command_of_a_row_finds_its_very_runs(cli, runs, filled):
