@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from seqsym import older
 from seqsym.baselines.method import count_parameters, declarations
 from seqsym.baselines.presets import TIERS, Preset, Tier
 from seqsym.baselines.registry import OURS
@@ -174,6 +175,7 @@ def run(
             dev,
             _listed(scores),
             tensorboard,
+            force,
         )
         runs = plan(request)
         for one in runs:
@@ -278,7 +280,7 @@ def evaluate(
     name = name or type(model).__name__
     if isinstance(model, type):
         raise SeqsymError("Give a trained model, not its class. seqsym.run trains a class.")
-    if name in OURS:
+    if name in OURS.keys() - older.LATER_METHODS:
         raise SeqsymError(f"{name} is the name of a built-in method. Choose another `name`.")
     if isinstance(model, nn.Module):
         parameters = parameters or count_parameters(model)

@@ -12,6 +12,11 @@ from types import ModuleType
 
 from seqsym.code_hash import Code, files_imported, hash_of_files
 
+VERSION = "0.1.0"
+
+LATER_METHODS = {"nft-two-step", "lie-m", "registration"}
+"""Those releases lacked these built-in methods, so a user's own may have one of these names."""
+
 BUILT_IN_HASHES = {
     None,  # The first release did not hash its own code.
     "78ac7a2c3166a689aa582d02a45ca4dcc194aa4d96a3fdd6ec2c92cd87c96450",  # the msp methods

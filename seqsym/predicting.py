@@ -1,5 +1,6 @@
 """Runs a trained model on one new clip, for `seqsym predict` and `seqsym.predict`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,6 +44,7 @@ def predict(
     out: str | Path | None = None,
     *,
     steps: int | None = None,
+    settings: Mapping[str, Any] | None = None,
     device: str | None = None,
     method: str | type | None = None,
     network: str | type | None = None,
@@ -54,6 +56,7 @@ def predict(
         path: A video, a GIF, an array file or a folder of frames.
         out: A folder in which to write latents.npz and predictions.gif, if they are wanted.
         steps: How many frames to predict; by default the rest of the clip, up to 38.
+        settings: The clip's own `names`, `axes` or `levels`, if it needs them.
         device: As for `run`.
         method: As for `load`.
         network: As for `load`.
@@ -64,7 +67,7 @@ def predict(
     model = load_for_scoring(folder, Named(method, network), choose_device(device))
     config = Config.read(folder)
     task, recipe = config.task, config.data.parsed_recipe()
-    frames = read_new_clip(path, recipe, task.size, task.channels, config.white)
+    frames = read_new_clip(path, recipe, task.size, task.channels, config.white, settings or {})
     steps = steps or min(max(1, len(frames) - task.context), FURTHEST)
 
     parts = (

@@ -17,7 +17,7 @@ def test_a_dim_clip_keeps_the_scale_the_stride_and_the_size_of_training(cli):
     Path("clips.npy").unlink()
     Path("new").mkdir()
     for number in range(10):
-        Image.fromarray(np.full((24, 24), 257 * 10 * number, np.uint16)).save(f"new/{number}.png")
+        Image.fromarray(np.full((24, 24), 257 * number, np.uint16)).save(f"new/{number}.png")
 
     printed = cli("predict", only_run(), "new --out found").stdout
     assert printed.split() == [
@@ -25,7 +25,7 @@ def test_a_dim_clip_keeps_the_scale_the_stride_and_the_size_of_training(cli):
     ]
     found = seqsym.predict(only_run(), "new")
     assert found.frames.shape == (5, 8, 8, 1)
-    assert found.frames[:, 0, 0, 0].tolist() == [0, 20, 40, 60, 80]
+    assert found.frames[:, 0, 0, 0].tolist() == [0, 2, 4, 6, 8]
     assert len(found.predicted) == 3
     assert Image.open("found/predictions.gif").n_frames == 5
 
@@ -34,6 +34,12 @@ def test_a_dim_clip_keeps_the_scale_the_stride_and_the_size_of_training(cli):
         np.testing.assert_allclose(latents["features"], model.features(frames), atol=1e-4)
         assert latents["transition"].shape == (16, 16)
         np.testing.assert_array_equal(latents["transition"], found.transition)
+
+    for number in range(10):
+        Image.new("L", (24, 24)).save(f"new/depth_{number}.bmp")
+    assert "2 series" in cli.refuses("predict", only_run(), "new --out found")
+    cli("predict", only_run(), "new --out found --set names={frame}.png")
+    assert "size" in cli.refuses("predict", only_run(), "new --out found --set size=16")
 
 
 def test_a_model_of_a_built_in_dataset_takes_a_gif_and_refuses_too_short_a_one(cli):

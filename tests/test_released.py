@@ -15,12 +15,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import contents, crashing_at, only_run, read_json
+from helpers import contents, crashing_at, only_run, own_method, read_json
 from safetensors.torch import load_file
 
 import seqsym
 from seqsym import older, plugins
-from seqsym.baselines.registry import BUILT_IN, METHODS
+from seqsym.baselines.registry import BUILT_IN, METHODS, find_method
 from seqsym.code_hash import Code
 from seqsym.files import json_hash
 
@@ -140,6 +140,19 @@ def test_a_stopped_compact_run_goes_on_with_the_muon_and_the_average_that_it_beg
     torch.testing.assert_close(resumed[key], unbroken[key], rtol=0, atol=2e-5)
     assert "already done" in cli(COMPACT, "--out stopped").stderr
     assert cli(COMPACT, "--out stopped --set muon_rows=32 --dry-run").stdout.startswith("to do")
+
+
+@stored
+def test_a_forced_run_records_todays_code(cli):
+    cli(MSP, "--out finished --force")
+    recorded = read_json(only_run("finished") / "result.json")["built_in_sha256"]
+    assert recorded == find_method("msp").built_in_sha256
+
+
+def test_a_run_of_today_with_the_older_settings_is_not_taken_for_an_older_one(cli):
+    command = f"{BENCH} --method {own_method('pass')} --preset compact --dev"
+    cli(command, "--set muon_rows=0")
+    assert cli(command, "--dry-run").stdout.startswith("to do")
 
 
 @stored_by_second

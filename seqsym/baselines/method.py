@@ -93,6 +93,7 @@ def is_given_the_motion(model: object) -> bool:
     """Whether a model's class, or this class, defines `act(frame, actions)`.
 
     An attribute or a submodule of that name does not count, and nor does an activation function.
+    Nor does a helper such as `act(latent, g)`, in a class whose `loss` cannot take actions.
     """
     if isinstance(model, OnArrays):
         return hasattr(model, "act")
@@ -101,7 +102,10 @@ def is_given_the_motion(model: object) -> bool:
     if not inspect.isfunction(act):
         return False
     arguments = inspect.signature(act).parameters.values()
-    return sum(one.default is one.empty and one.kind < one.VAR_POSITIONAL for one in arguments) == 3
+    needed = [a.name for a in arguments if a.default is a.empty and a.kind < a.VAR_POSITIONAL]
+    loss = inspect.getattr_static(cls, "loss", None)
+    takes_frames_alone = inspect.isfunction(loss) and len(inspect.signature(loss).parameters) == 2
+    return len(needed) == 3 and (needed[-1] == "actions" or not takes_frames_alone)
 
 
 def start_training(model: nn.Module) -> nn.Module:

@@ -26,6 +26,7 @@ from seqsym.baselines.predictor import Predictor
 from seqsym.baselines.registration import Registration
 from seqsym.code_hash import Code, built_in_hash
 from seqsym.errors import SeqsymError
+from seqsym.generators.actions import NO_ACTIONS
 from seqsym.generators.recipe import Recipe
 from seqsym.plugins import Lookup, Plugin, explained, names_a_file
 from seqsym.settings import Settings, Values, validate
@@ -142,7 +143,7 @@ class MethodSpec:
     def unsuitable(self, task: Task) -> str | None:
         """Say why the method cannot take the task, if it cannot."""
         if is_given_the_motion(self.cls) and not task.actions:
-            return "it needs actions, and the data has neither `actions` nor velocities"
+            return f"it needs actions, and {NO_ACTIONS}"
         return getattr(self.cls, "unsuitable", lambda _: None)(task)
 
     def unsuitable_data(self, recipe: Recipe) -> str | None:

@@ -16,6 +16,7 @@ from seqsym.bench.step import total
 from seqsym.bench.stream import inputs
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
+from seqsym.generators.actions import NO_ACTIONS
 from seqsym.plugins import explained, keep_copies
 from seqsym.scores.model import ScoredModel, described, fits, scoring, seeded
 
@@ -55,7 +56,7 @@ def check_calls(model: ScoredModel, data: RunData) -> None:
     """Make the checks that apply to a trained model too, which are those of what scoring calls."""
     _has_something_to_score(model)
     if model.can("act") and not data.actions:
-        raise SeqsymError(f"{model.name} has act(), but the data has no `actions` or velocities.")
+        raise SeqsymError(f"{model.name} has act(), but {NO_ACTIONS}.")
     with scoring(model.model):
         _answers_have_their_shapes(model, data.lengths(), *_trial_inputs(model, data))
 
@@ -65,21 +66,28 @@ def _trial_inputs(model: ScoredModel, data: RunData) -> tuple[Tensor, ...]:
 
 
 def _sweeps_have_a_score(runs: Sequence[Run]) -> None:
-    """With --dev, a sweep of a method's settings needs some score on `val` to compare them by."""
+    """A sweep of a method's settings needs some score to compare them by."""
     tried: dict[tuple[str, str, int], list[Run]] = {}
-    for run in (run for run in runs if run.config.dev and not run.config.scores):
-        tried.setdefault((run.method.name, run.config.data.identity(), run.config.seed), []).append(
-            run
-        )
-    for run in (rivals[0] for rivals in tried.values() if len(rivals) > 1):
-        model = ScoredModel(
-            built(run), run.method.name, run.config.task.context, torch.device("cpu")
-        )
-        if not (model.draws_frames or model.needs_readout):
-            raise SeqsymError(
-                f"--dev scores only the errors on val, which {model.name} cannot have, so this "
-                "sweep would have no score. Omit --dev, to compare by the transition probe."
-            )
+    for run in (run for run in runs if not run.config.scores):
+        key = run.method.name, run.config.data.identity(), run.config.seed
+        tried.setdefault(key, []).append(run)
+    for rivals in tried.values():
+        if len(rivals) > 1 and (why := _why_no_score(rivals[0])):
+            raise SeqsymError(f"This sweep would have no score. {why}")
+
+
+def _why_no_score(run: Run) -> str | None:
+    name, is_dev = run.method.name, run.config.dev
+    if is_dev and run.data.split("val") is None:
+        return "--dev scores only val, which these shards lack. Generate it, or give --source."
+    if not is_dev and run.data.has_labels:
+        return None
+    model = ScoredModel(built(run), name, run.config.task.context, torch.device("cpu"))
+    if model.draws_frames or model.needs_readout:
+        return None
+    if run.data.has_labels:
+        return f"--dev scores only errors, which {name} cannot have. Omit it, to use the probes."
+    return f"{name} draws no frames, and the data has no velocities or classes for the probes."
 
 
 def _has_something_to_score(model: ScoredModel) -> None:

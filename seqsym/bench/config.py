@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel
 
@@ -68,7 +68,7 @@ def _absolute(location: Location) -> str | None:
 class Setup(Record):
     """What is scored, and on what. It is all that is known of a model trained elsewhere."""
 
-    ADDED = ("trained_on", "actions_sha256", "white")
+    ADDED: ClassVar[tuple[str, ...]] = ("trained_on", "actions_sha256", "white")
 
     protocol_version: int = PROTOCOL_VERSION
     dataset: str
@@ -126,8 +126,11 @@ class Setup(Record):
 class Config(Setup):
     FILE = "config.json"
     CURE = "Delete it, and the run's `seqsym bench` command will write it again."
+    ADDED: ClassVar = ("begun_by",)
 
     training: Training
+    begun_by: str | None = None
+    """This version of seqsym began the run. Version 0.1.0 did not record it."""
     tensorboard: bool = False
 
     def folder_in(self, out: Path) -> Path:

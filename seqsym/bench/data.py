@@ -16,7 +16,7 @@ from seqsym.code_hash import built_in_hash
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
 from seqsym.files import cache_dir, json_hash, write_file
-from seqsym.generators.actions import Actions, from_labels
+from seqsym.generators.actions import LOOKED_AT, Actions, from_labels
 from seqsym.generators.catalog import load_data
 from seqsym.generators.data import Data, Locations
 from seqsym.generators.fingerprint import fingerprint
@@ -106,6 +106,8 @@ class RunData:
     @cached_property
     def actions(self) -> Actions | None:
         """These are the actions that came with the source, or else those that the labels imply."""
+        if self.fresh is None and self.recipe.RECORDS_ACTIONS:
+            return None  # Velocities must not stand in for actions that are out of reach.
         recorded = self.fresh.recorded_actions() if self.fresh else None
         return recorded or from_labels(self._split_to_look_at())
 
@@ -117,6 +119,13 @@ class RunData:
     @property
     def white(self) -> float | None:
         return None if self.missing or self.fresh is None else self.fresh.white
+
+    @cached_property
+    def has_labels(self) -> bool:
+        """Whether the probes have anything to read, which is velocities or several classes."""
+        split = self._split_to_look_at()
+        batch = split.batch(range(min(LOOKED_AT, len(split))))
+        return bool(batch.velocity) or len(batch.label.unique()) > 1
 
     def _split_to_look_at(self) -> Sequences:
         """Return `train`, unless it is lacking or slow to render, as it may be for `evaluate`."""

@@ -8,7 +8,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
 
-from seqsym import older
+from seqsym import __version__, older
 from seqsym.baselines.presets import (
     STEP_RULES,
     Preset,
@@ -64,6 +64,8 @@ class Request:
     scores: Sequence[Any] = ()
     """These scores of the user's own are computed beside the built-in ones."""
     tensorboard: bool = False
+    force: bool = False
+    """Whether the runs will start afresh, so that none goes on from an older release's."""
 
     @property
     def whole_paper(self) -> bool:
@@ -188,7 +190,7 @@ def _runs(
         before = resolve(method, data, request.tier, request.preset, as_before | given | amounts)
         for seed in request.seeds or DEFAULT_SEEDS[request.tier]:
             today, then = (_run(request, one, data, seed, scores) for one in (settings, before))
-            yield _begun_by_older_release(today, then) or today
+            yield today if request.force else _begun_by_older_release(today, then) or today
 
 
 def _run(
@@ -211,6 +213,7 @@ def _run(
         family=family.code if family else None,
         scores=scores,
         built_in_sha256=method.built_in_sha256,
+        begun_by=__version__,
         tensorboard=request.tensorboard,
         actions_sha256=data.actions_sha256(method.cls),
         white=data.white,
@@ -224,12 +227,14 @@ def _begun_by_older_release(today: Run, then: Run) -> Run | None:
     """Return the run that the same command began in an older release, whose presets differed."""
     if not (then.folder / Config.FILE).exists():
         return None
-    code = Config.read(then.folder).built_in_sha256
-    if code not in older.BUILT_IN_HASHES or (today.folder.exists() and today.folder != then.folder):
+    stored = Config.read(then.folder)
+    is_older = stored.begun_by is None and stored.built_in_sha256 in older.BUILT_IN_HASHES
+    if not is_older or (today.folder.exists() and today.folder != then.folder):
         return None
     if today.folder != then.folder:
         notice(
             f"{then.title} was begun by an older seqsym, and keeps the settings that it began "
-            "with. To train it with today's, choose another --out."
+            "with. To train it with today's, give --force or another --out."
         )
-    return replace(then, config=then.config.model_copy(update={"built_in_sha256": code}))
+    kept = {"built_in_sha256": stored.built_in_sha256, "begun_by": None}
+    return replace(then, config=then.config.model_copy(update=kept))

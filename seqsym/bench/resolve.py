@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import PositiveInt
 
+from seqsym import ranks
 from seqsym.baselines.networks import NETWORKS, PLAIN
 from seqsym.baselines.networks.compact import fold_for
 from seqsym.baselines.presets import (
@@ -96,7 +97,14 @@ def resolve(
             f"{method.name} compares the sequences of a whole batch, so `accumulate` would change "
             "its loss. Lower `batch_size`, or train on more devices."
         )
-    return Resolved(method, preset, validate(Training, training, where), method.resolve(options))
+    valid = validate(Training, training, where)
+    parts = valid.accumulate * ranks.count()
+    if parts > 1 and getattr(method.cls, "even_parts", False) and valid.batch_size % (2 * parts):
+        raise SeqsymError(
+            f"{method.name} needs parts of an even size, so cutting a batch of {valid.batch_size} "
+            f"into {parts} would change its loss. Change `batch_size` or `accumulate`."
+        )
+    return Resolved(method, preset, valid, method.resolve(options))
 
 
 def is_reproduction(run: Result) -> bool:

@@ -146,6 +146,7 @@ def bench(
         dev,
         scores,
         tensorboard,
+        force,
     )
     request = config_file.with_settings(request, config)
     if dry_run:
@@ -246,16 +247,20 @@ def eval_(
 )
 @click.option("--method", metavar="FILE.py:Class", help="Your method's code, if it has moved.")
 @click.option("--network", metavar="FILE.py:Class", help="Your network's code, if it has moved.")
+@options.assignments("Say how to read the clip's files, by names, axes or levels.")
 @options.device
-def predict(folder: Path, path: Path, out: Path, **given: Any) -> None:
+def predict(
+    folder: Path, path: Path, out: Path, assignments: tuple[str, ...], **given: Any
+) -> None:
     """Run a trained model on one new clip, and write its latents and its predictions.
 
     PATH is a video, a GIF, an array file or a folder of frames. It is sized and scaled as the run's
     training clips were.
     """
     from seqsym.predicting import LATENTS, PREDICTIONS, predict
+    from seqsym.settings import parse_assignments
 
-    found = predict(folder, path, out, **given)
+    found = predict(folder, path, out, settings=parse_assignments(assignments), **given)
     click.echo(out / LATENTS)
     if found.predicted is not None:
         click.echo(out / PREDICTIONS)

@@ -9,6 +9,10 @@ from torch import Tensor
 
 from seqsym.generators.sequences import Batch, Sequences
 
+NO_ACTIONS = (
+    "the data has neither `actions` nor velocities, or is shards of clips, which need their "
+    "--source too"
+)
 LOOKED_AT = 256
 """A factor moves if it does so in any of this many training sequences."""
 

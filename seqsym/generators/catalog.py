@@ -163,13 +163,29 @@ def published_fingerprint(
     return tables.get(kind, {}).get(made_from, {}).get(split)
 
 
+FILE_KEYS = ("names", "axes", "levels")
+"""These keys of a recipe describe a clip's files, so a new clip may have its own."""
+
+
 def read_new_clip(
-    path: str | Path, trained_on: Recipe, size: int, channels: int, white: float | None
+    path: str | Path,
+    trained_on: Recipe,
+    size: int,
+    channels: int,
+    white: float | None,
+    changes: Mapping[str, Any],
 ) -> Pixels:
-    """Read one clip for a trained model, with the settings of its training clips if it had any."""
+    """Read one clip for a trained model, with the settings of its training clips if it had any.
+
+    `changes` are the settings that describe this clip's files, where those differ.
+    """
+    for key in changes.keys() - FILE_KEYS:
+        raise unknown("setting", key, FILE_KEYS)
     is_clips = isinstance(trained_on, clips.ClipsRecipe)
     recipe: Any = trained_on if is_clips else built_in()["clips"]
-    fitted = recipe.model_copy(update={"size": size, "context": trained_on.context})
+    values = recipe.model_dump(by_alias=True) | {"names": "", **changes}
+    checked = validate(clips.ClipsRecipe, values, "the settings for the clip")
+    fitted = checked.model_copy(update={"size": size, "context": trained_on.context})
     return clips.read_clip(path, fitted, channels, white)
 
 

@@ -196,6 +196,8 @@ class Recipe(Settings):
 
     The standard `train` split is then finite, and is read from shards.
     """
+    RECORDS_ACTIONS: ClassVar[bool] = False
+    """If this is true, a source may hold actions of its own, which its shards do not keep."""
     HAS_STANDARD: ClassVar[bool] = True
     """If this is false, the family has no standard data, because all its data is the user's.
 

@@ -177,16 +177,27 @@ def _errors_given_the_motion(
     if sequences.split.length_like != "test":
         return found
     found[EQUIVARIANCE.key] = found[PREDICTION.key]
-    if len(sequences) > 3:
+    next_pairs = (np.arange(len(sequences)) + 2) % len(sequences) if len(sequences) > 3 else None
+    strangers = next_pairs if sequences.split.paired else of_other_clips(sequences)
+    if strangers is not None:
         chunks, errors = list(model.chunks(sequences, "unrelated")), []
         for indices in chunks:
             frames = model.frames(sequences, indices)
-            truth, others = model.future(frames, horizon), (indices + 2) % len(sequences)
+            truth, others = model.future(frames, horizon), strangers[indices]
             errors.append(
                 frame_error(model.forecast(sequences, others, frames, truth.shape[1]), truth)
             )
         found[UNRELATED.key] = _in_order(chunks, errors)
     return found
+
+
+def of_other_clips(windows: Sequences) -> Integers | None:
+    """Return for each window the next one that is of another clip, or None if there is one clip."""
+    clips = torch.cat([torch.as_tensor(windows.batch(chunk).object) for chunk in windows.chunks()])
+    changes = np.flatnonzero((clips != clips.roll(1)).numpy())
+    if not len(changes):
+        return None
+    return changes[np.searchsorted(changes, np.arange(len(clips)), side="right") % len(changes)]
 
 
 def _equivariance_errors(

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from seqsym.baselines.method import frame_error
-from seqsym.generators.sequences import Sequences
+from seqsym.scores.errors import of_other_clips
 from seqsym.scores.model import ScoredModel
 from seqsym.scores.score import Column, Metrics, Panel, Scores, Splits, score
-from seqsym.sources.source import Integers
 
 LATER = Column(
     "later_error",
@@ -46,7 +44,7 @@ def later(model: ScoredModel, splits: Splits) -> Scores | None:
         return None
     if test.length < model.context + 2:
         return scores.skip("later error", "it needs test sequences of two frames past the context")
-    strangers = _of_other_clips(test)
+    strangers = of_other_clips(test)
     givers = {LATER.key: np.arange(len(test))}
     givers |= {} if strangers is None else {OTHER_CLIP.key: strangers}
 
@@ -59,12 +57,3 @@ def later(model: ScoredModel, splits: Splits) -> Scores | None:
             sums[key] += float(frame_error(moved, last).sum())
     scores.add("test", **{key: total / len(test) for key, total in sums.items()})
     return scores
-
-
-def _of_other_clips(windows: Sequences) -> Integers | None:
-    """Return for each window the next one that is of another clip, or None if there is one clip."""
-    clips = torch.cat([torch.as_tensor(windows.batch(chunk).object) for chunk in windows.chunks()])
-    changes = np.flatnonzero((clips != clips.roll(1)).numpy())
-    if not len(changes):
-        return None
-    return changes[np.searchsorted(changes, np.arange(len(clips)), side="right") % len(changes)]

@@ -46,10 +46,14 @@ def test_only_a_class_that_defines_the_call_is_given_the_motion():
     class Shares(nn.Module):
         act = nn.ReLU()
 
+    class Helps(nn.Module):
+        def act(self, latent, g): ...
+        def loss(self, frames): ...
+
     holds = nn.Module()
     holds.act = lambda frame, actions: frame
-    models = Acts(), Activates(), Shares(), holds
-    assert list(map(is_given_the_motion, models)) == [True, False, False, False]
+    models = Acts(), Activates(), Shares(), Helps(), holds
+    assert list(map(is_given_the_motion, models)) == [True, False, False, False, False]
 
 
 def sliding_clips(actions_times=1):
@@ -76,6 +80,24 @@ def test_a_model_that_follows_a_clips_actions_is_exact_and_has_no_rank(capsys):
     assert test["unrelated_error"][0] > 8
     assert result.declares == ["actions"]
     assert "Given the motion:" in capsys.readouterr().out
+
+
+def test_a_stranger_is_never_another_window_of_the_same_clip():
+    speeds = np.arange(20)[:, None] + 1
+    frames = 255 * np.eye(24, dtype=np.uint8)[speeds * np.arange(20) % 24]
+    np.savez("clips.npz", frames=frames[:, :, None].repeat(24, axis=2), velocity=speeds)
+    settings = TINY | {"size": 24}
+    found = seqsym.evaluate(Slides(), "clips", source="clips.npz", tier="quick", settings=settings)
+    assert found.metrics["test"]["prediction_error"][0] == 0
+    assert found.metrics["test"]["unrelated_error"][0] == 48
+
+
+def test_shards_of_clips_need_their_source_for_its_actions(cli):
+    sliding_clips()
+    np.savez("clips.npz", **dict(np.load("clips.npz")), velocity=np.arange(40.0)[:, None])
+    cli("generate clips --source clips.npz --set size=8 --count 8 --out shards")
+    assert "--source too" in cli.refuses(tiny_bench("lie-m"), "--data shards --dry-run")
+    cli(tiny_bench("lie-m"), "--data shards --source clips.npz --dry-run")
 
 
 def test_other_actions_make_another_run_but_only_for_a_method_that_gets_them(cli):

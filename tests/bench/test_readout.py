@@ -69,6 +69,15 @@ def test_retrieval_in_a_methods_own_features_is_marked_until_eval_replaces_it(cl
     assert read_json(path)["metrics"]["test"]["retrieval"] == pytest.approx(right)
 
 
+def test_a_sweep_is_refused_if_its_data_allows_no_score(cli):
+    np.save("clips.npy", np.random.default_rng(0).integers(0, 256, (20, 5, 8, 8), np.uint8))
+    clips, sweep = "--source clips.npy --set size=8", "--set lr=1e-3,2e-3"
+    said = cli.refuses(tiny_bench("simclr"), "--dataset clips", clips, sweep)
+    assert "no velocities or classes" in said
+    cli("generate clips --out shards --count 8", clips)
+    assert "these shards lack" in cli.refuses(tiny_bench(), "--dev --data shards", sweep)
+
+
 def test_a_dev_sweep_uses_the_readout_or_is_refused_if_it_can_have_no_score(cli):
     assert "would have no score" in cli.refuses(tiny_bench("simclr"), "--dev --set lr=1e-3,2e-3")
     assert not Path("runs").exists()

@@ -60,6 +60,13 @@ def test_names_that_may_be_one_clip_are_read_so_with_a_warning(capsys, stems):
     assert "--set 'names=" in capsys.readouterr().err
 
 
+def test_pictures_numbered_through_keep_their_order_and_their_words_are_shown(capsys):
+    three_folders(numbers=["0.25_rgb", "0.5_depth", "0.75_rgb", "1_depth"])
+    assert are(load(), THREE)
+    said = capsys.readouterr().err
+    assert "different words, as in take0/0.5_depth.png and 0.25_rgb.png" in said
+
+
 @pytest.mark.parametrize(
     ("colour", "other"),
     [("rgb_{}.png", "depth_{}.png"), ("f{}.rgb.png", "f{}.mask.png"), ("{}.bmp", "{}.png")],
@@ -191,6 +198,16 @@ def test_train_and_test_folders_hold_whatever_lies_beside_them(capsys):
     assert (
         "2 clip(s) that lie beside the train and test folders: demo.gif" in capsys.readouterr().err
     )
+
+
+def test_folders_of_arrays_hold_beside_previews_and_though_they_share_their_groups():
+    for number in range(10):
+        path = made(f"own/{'train' if number < 6 else 'test'}/{number}.npz")
+        np.savez(path, frames=clip(number), group=number % 2)
+    for number in range(3):
+        write_pages(f"own/previews/{number}.gif", clip(number))
+    held = splits(load())
+    assert (held["train"] | held["val"], held["test"]) == (set(range(6)), {6, 7, 8, 9})
 
 
 def test_a_lone_train_folder_may_be_a_class(capsys):

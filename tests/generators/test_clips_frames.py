@@ -10,6 +10,7 @@ import pytest
 from clip_files import are, clip, load, made, recipe, whole, write_frames, write_pages, write_video
 
 from seqsym import SeqsymError
+from seqsym.generators.catalog import read_new_clip
 from seqsym.generators.clips import read_clip
 
 NOISE = np.random.default_rng(0).integers(0, 256, (12, 16, 16, 3), np.uint8)
@@ -223,7 +224,8 @@ def test_a_new_clip_is_strided_and_cropped_as_the_training_clips_were(form):
     np.save("new/0.npy", wide)
     settings = {"stride": 3, "crop": "centre", "names": "f{frame}.png"}
     assert are(load(**settings), [(wide + number)[::3, :, 3:11] for number in range(3)])
-    assert np.array_equal(read(f"new/{form}", **settings), wide[::3, :, 3:11])
+    new = read_new_clip(f"new/{form}", recipe(**settings), 8, 3, None, {})
+    assert np.array_equal(new, wide[::3, :, 3:11])
 
 
 @pytest.mark.parametrize("form", WRITERS)

@@ -157,8 +157,12 @@ def find_clips(folder: Folder, files: list[Name]) -> list[Clip]:
 
 def _without_strays(clips: list[Clip], findings: Findings) -> list[Clip]:
     """Leave out arrays that lie beside other clips, and clips that lie beside the user's split."""
-    # Arrays beside a dataset of videos or frames hold such things as its poses or its depth.
-    if sum(clip.may_be_long_enough and not clip.is_array for clip in clips) >= FEWEST_CLIPS:
+    arrays = [clip.files[0] for clip in clips if clip.is_array]
+    others = [clip.files[0] for clip in clips if clip.may_be_long_enough and not clip.is_array]
+    # Arrays beside a dataset of videos or frames hold such things as its poses or its depth. But
+    # where they alone fill the train and test folders, the few other clips are only previews.
+    are_the_data = makes_a_split(arrays) and not makes_a_split(others) and len(arrays) > len(others)
+    if len(others) >= FEWEST_CLIPS and not are_the_data:
         findings.add(ARRAYS_BESIDE, *(clip.name for clip in clips if clip.is_array))
         clips = [clip for clip in clips if not clip.is_array]
     if makes_a_split(clip.files[0] for clip in clips if clip.may_be_long_enough):

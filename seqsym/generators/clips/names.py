@@ -30,6 +30,11 @@ NO_PLAIN_ORDER = (
     "{names}. Each folder was read as one clip. If it holds several, say how to read the names, "
     "as in `--set 'names=obj{clip}__{frame}.png'`."
 )
+MIXED_WORDS = (
+    "Warning: in {count} folder(s), the pictures are numbered through but have different words, as "
+    "in {names}. Each folder was read as one clip. If it holds several series, such as colour and "
+    "depth, say which to read, as in `--set 'names={frame}_rgb.png'`."
+)
 MAY_BE_PARTS = (
     "Warning: the clips' names differ in more than one number, as in {names}. If some clips are "
     "parts of one recording, the test shares it with training. Keep them together by marking the "
@@ -68,8 +73,12 @@ def frames_in_order(pictures: list[Name], findings: Findings) -> tuple[list[Name
     """
     frames = _one_series(pictures, findings)
     varying = _varying_numbers([name.stem for name in frames])
-    if len(varying) == 1 and len(set(map(words, frames))) == 1:
+    firsts = [names[0] for names in grouped(frames, words).values()]
+    if len(varying) == 1 and len(firsts) == 1:
         return by_number(frames, varying[0])
+    if len(varying) == 1 and len(frames) > 2 and _counts_through(frames):
+        findings.add(MIXED_WORDS, f"{firsts[0]} and {firsts[1].name}")
+        return by_number(frames, varying[0])[0], []
     if len(frames) > 2:  # Two pictures are too few for a clip, whatever their order.
         findings.add(NO_PLAIN_ORDER, f"{frames[0]} and {frames[-1].name}")
     return frames, []
@@ -103,9 +112,9 @@ def _counts_through(pictures: list[Name]) -> bool:
 
     That number then orders them, whatever follows it, as in 001_left.png and 002_right.png.
     """
-    for pieces in zip(*(re.split(f"({_WHOLE})", name.stem) for name in pictures), strict=False):
+    for pieces in zip(*(re.split(f"({_NUMBER})", name.stem) for name in pictures), strict=False):
         if len(distinct := set(pieces)) > 1:
-            return len(distinct) == len(pictures) and all(map(str.isdecimal, distinct))
+            return len(distinct) == len(pictures) and all(re.match(_NUMBER, p) for p in distinct)
     return False
 
 

@@ -70,12 +70,12 @@ def read_clip(
 ) -> Pixels:
     """Read one new clip as the training clips were read, into T × size × size × channels bytes.
 
-    The path is a video, a file of many pages, an array file or a folder of frames. Every setting of
-    the recipe applies, except `names`. `white` is the training data's `Clips.white`, which matters
-    if the recipe has no `levels` and the clip has more than 8 bits.
+    The path is a video, a file of many pages, an array file or a folder of frames. `white` is the
+    training data's `Clips.white`, which matters if the recipe has no `levels` and the clip has more
+    than 8 bits.
     """
     path, findings = Path(path).expanduser(), Findings()
-    clip = _only_clip(path, recipe.model_copy(update={"names": ""}), findings)
+    clip = _only_clip(path, recipe, findings)
 
     def find_white() -> float | None:
         if white is None and (own := choose_white(extents(clip))) is not None:

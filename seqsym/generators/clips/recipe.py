@@ -29,6 +29,7 @@ class ClipsRecipe(Recipe):
     ADDED: ClassVar = ("names", "levels", "stride", "crop")
     FRAME = (32, 32, 3)
     HAS_STANDARD = False
+    RECORDS_ACTIONS = True
 
     size: int = Field(default=32, ge=8, le=512, multiple_of=8)
     axes: Annotated[str, AfterValidator(_axes)] = ""

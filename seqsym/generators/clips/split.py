@@ -70,7 +70,11 @@ class Ties:
     """Clips with the same number have the same frames."""
 
     def split(self, keep_equal_together: bool) -> Held:
-        ties = [tie for tie in (self.group, self.together) if tie is not None]
+        group = self.group
+        if group is not None and self.filed is not None:
+            # One transformation may act on other objects in each folder, so it ties no two folders.
+            group = group * len(SPLITS) + self.filed
+        ties = [tie for tie in (group, self.together) if tie is not None]
         ties += [self.first_equal] if keep_equal_together else []
         if self.filed is not None:
             return _by_folder(self.filed, self._joined(ties))
