@@ -13,9 +13,10 @@ from types import ModuleType
 from seqsym.code_hash import Code, files_imported, hash_of_files
 
 VERSION = "0.1.0"
+"""The older releases recorded this version of seqsym in their results."""
 
 LATER_METHODS = {"nft-two-step", "lie-m", "registration"}
-"""Those releases lacked these built-in methods, so a user's own may have one of these names."""
+"""Version 0.1.0 lacked these built-in methods, so a user's method may have such a name."""
 
 BUILT_IN_HASHES = {
     None,  # The first release did not hash its own code.

@@ -107,7 +107,9 @@ class RunData:
     def actions(self) -> Actions | None:
         """These are the actions that came with the source, or else those that the labels imply."""
         if self.fresh is None and self.recipe.RECORDS_ACTIONS:
-            return None  # Velocities must not stand in for actions that are out of reach.
+            # Shards do not keep the actions of their source. Using the velocities in their place
+            # would give a method other inputs from the shards than from the source.
+            return None
         recorded = self.fresh.recorded_actions() if self.fresh else None
         return recorded or from_labels(self._split_to_look_at())
 

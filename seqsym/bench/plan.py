@@ -65,7 +65,7 @@ class Request:
     """These scores of the user's own are computed beside the built-in ones."""
     tensorboard: bool = False
     force: bool = False
-    """Whether the runs will start afresh, so that none goes on from an older release's."""
+    """If this is true, every run starts afresh, even if an older release began it."""
 
     @property
     def whole_paper(self) -> bool:

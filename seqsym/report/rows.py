@@ -23,8 +23,6 @@ from seqsym.settings import Values, dotted
 
 HAND_MADE, GIVEN_THE_MOTION, NEAR_COPY = "hand-made", "given the motion", "near copy"
 NOT_TRAINED, LIKE_A_BLUR = "not trained", "no better than a blur"
-BESIDE = (NEAR_COPY, HAND_MADE, GIVEN_THE_MOTION, NOT_TRAINED)
-"""A row with one of these remarks stands beside the ranking."""
 READ_OUT, OWN_FEATURES = "read out", "retrieval in its own features"
 REMARKS = {
     READ_OUT: "The method has no decoder, so its frames are drawn by one that seqsym trained on "
@@ -46,6 +44,8 @@ REMARKS = {
 UNRANKED = {"hand-made": HAND_MADE, "actions": GIVEN_THE_MOTION}
 """A method that declares one of these keys did not learn its motion from frames. Its row gets the
 remark, and no rank."""
+BESIDE = (NEAR_COPY, *UNRANKED.values(), NOT_TRAINED)
+"""A row with one of these remarks stands beside the ranking."""
 NETWORK_WORDS = {
     "resnet": "This is the paper's residual network.",
     "compact": "This is seqsym's own network for a CPU, which is far smaller than the paper's.",

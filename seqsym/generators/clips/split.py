@@ -72,7 +72,8 @@ class Ties:
     def split(self, keep_equal_together: bool) -> Held:
         group = self.group
         if group is not None and self.filed is not None:
-            # One transformation may act on other objects in each folder, so it ties no two folders.
+            # A group label names a motion, and the user's train and test folders may show the same
+            # motion on different objects. So the label keeps clips together only within a folder.
             group = group * len(SPLITS) + self.filed
         ties = [tie for tie in (group, self.together) if tie is not None]
         ties += [self.first_equal] if keep_equal_together else []
