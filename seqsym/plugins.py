@@ -223,7 +223,9 @@ def load_class(reference: str) -> Any:
     defined = vars(_load_file(Path(file or name).expanduser()))
     if name not in defined:
         names = [k for k, v in defined.items() if k[0] != "_" and not isinstance(v, ModuleType)]
-        raise unknown(f"name in {file}:", name, names or ["(it has none)"])
+        if not names:
+            raise SeqsymError(f"{file} defines nothing, so '{name}' is not in it. Is it saved?")
+        raise unknown(f"name in {file}:", name, names)
     return defined[name]
 
 

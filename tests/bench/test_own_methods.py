@@ -235,10 +235,16 @@ def test_a_mistake_is_named_before_any_training(cli, body, cause):
 
 @pytest.mark.parametrize(
     ("method", "cause"),
-    [("my.py", "Name the class"), ("my.py:Mien", "Did you mean 'Mine'"), ("no.py:A", "no file")],
+    [
+        ("my.py", "Name the class"),
+        ("my.py:Mien", "Did you mean 'Mine'"),
+        ("no.py:A", "no file"),
+        ("empty.py:Mine", "empty.py defines nothing"),
+    ],
 )
 def test_a_method_that_cannot_be_found_is_named(cli, method, cause):
     variant("pass")
+    Path("empty.py").touch()
     assert cause in cli.refuses(BENCH, method)
 
 
