@@ -7,6 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import torch
 from clip_files import clip, load, write_frames, write_pages, write_video
 from helpers import TINY_RUN, only_run, read_json
 from PIL import Image
@@ -50,7 +51,7 @@ def test_every_form_of_array_gives_the_same_data(monkeypatch):
         assert everything(name).frames.equal(expected.frames), name
     clip, frame = told(expected)
     assert (clip == expected.object[:, None]).all()
-    assert (frame == expected.start["frame"][:, None] + np.arange(3)).all()
+    assert (frame == expected.start["frame"][:, None] + torch.arange(3)).all()
     assert len(set(zip(clip[:, 0].tolist(), frame[:, 0].tolist(), strict=True))) == 16 * 4
 
 
@@ -125,7 +126,7 @@ def test_videos_gifs_and_folders_of_frames_are_read_in_order(capsys, monkeypatch
     assert "Skipped 1 clip(s) that cannot be read: broken.mp4" in capsys.readouterr().err
     clip, frame = told(batch)
     assert (clip == batch.object[:, None]).all()
-    assert (frame == batch.start["frame"][:, None] + np.arange(3)).all()
+    assert (frame == batch.start["frame"][:, None] + torch.arange(3)).all()
     assert len(clip) == 7 * 10
 
 
