@@ -16,6 +16,8 @@ class SeqsymError(Exception):
 def unknown(kind: str, name: str, known: Iterable[str]) -> SeqsymError:
     """Return the error for a name that is not among `known`. It suggests the nearest one."""
     choices = list(known)
+    if not choices:
+        return SeqsymError(f"Unknown {kind} '{name}'. There is none to choose from.")
     nearest = get_close_matches(name, choices, n=1)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     return SeqsymError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(choices)}.")

@@ -221,6 +221,12 @@ def test_an_entry_may_be_saved_with_a_bom_and_crlf(cli, filled):
     assert rules.check(Path("lb")) == [before]
 
 
+def test_an_empty_leaderboard_offers_no_entry_to_verify(cli):
+    Path("new").mkdir()
+    said = cli.refuses("leaderboard verify mine --leaderboard new")
+    assert "Unknown entry 'mine'. There is none to choose from." in said
+
+
 def test_a_row_is_verified_until_it_is_edited_and_never_by_a_pull_request(cli, runs, filled):
     shutil.copytree("lb", "base")
     cli("leaderboard verify mine", next(runs.glob("msp/*seed1")), ON)
