@@ -11,6 +11,7 @@ import pytest
 from helpers import TINY, crashing_at, only_run, own_method, read_json, tiny_bench, wait_until
 from safetensors.torch import load_file
 
+from seqsym.bench import readout
 from seqsym.bench.log import read_log
 from seqsym.bench.plan import Request, plan
 from seqsym.files import PRESETS
@@ -68,7 +69,8 @@ def test_a_loss_that_parts_would_change_refuses_them(cli, method):
 @pytest.mark.slow
 def test_a_script_trains_one_example_after_another_as_one_process_does():
     script = f"""
-import sys, seqsym
+import sys, seqsym, seqsym.bench.readout
+seqsym.bench.readout.SEQUENCES = {readout.SEQUENCES}
 for method in {list(map(str, EXAMPLES))}:
     settings = {TINY | {"batch_size": 4, "lr": 1e-4}}
     seqsym.run(method, tier="quick", steps=3, settings=settings, dev=True, out=sys.argv[1])
