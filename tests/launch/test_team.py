@@ -68,6 +68,7 @@ def test_a_loss_that_parts_would_change_refuses_them(cli, method):
 
 @pytest.mark.slow
 def test_a_script_trains_one_example_after_another_as_one_process_does():
+    # The script runs in processes of its own, so it is handed the tests' short readout budget.
     script = f"""
 import sys, seqsym, seqsym.bench.readout
 seqsym.bench.readout.SEQUENCES = {readout.SEQUENCES}
