@@ -15,10 +15,10 @@ from seqsym.sources.source import SAMPLE
 def main(dataset: str, source: str | None = None) -> None:
     recipe = load_recipe(dataset)
     splits = [name for name, split in SPLITS.items() if recipe.has(split)]
-    for location in [SAMPLE, source] if recipe.HAS_SAMPLE else [source]:
-        data = load_data(recipe, Locations(location, backgrounds=SAMPLE))
+    for location in [SAMPLE] * recipe.HAS_SAMPLE + [source] * bool(source) or [None]:
+        data =         data = load_data(recipe, Locations(location, backgrounds=SAMPLE))
         names = [info.name for info in data.sources.values()] or ["drawn"]
-        has_pixels = recipe.HAS_SAMPLE or not data.sources  # that we have, and are alike everywhere
+        has_pixels = not recipe.TRAINS_ON_SHARDS  # Kubric's pixels may differ between machines.
         if has_pixels:
             print(f'\n[fingerprints.frames."{"+".join(names)}"]')
             for split in splits:

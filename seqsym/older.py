@@ -34,7 +34,13 @@ computes what theirs did, so a run that has one of these hashes may go on."""
 PRESETS = {"quick": "small", "paper": "paper"}
 """The first release recorded no preset, since each tier had just this one."""
 
-COMPACT = {"muon_rows": 0, "mask_cue": "error", "mean_level": 0, "frame_fold": 1}
+COMPACT = {
+    "muon_rows": 0,
+    "mask_cue": "error",
+    "mean_level": 0,
+    "frame_fold": 1,
+    "decoder_width": 0,
+}
 """These settings make today's `compact` preset into that of the second release."""
 
 _ALWAYS_PRINTED = {"steps", "batch_size", "lr", "schedule", "beta2", "clip", "warmup", "select"}

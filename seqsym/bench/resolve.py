@@ -14,7 +14,7 @@ from pydantic import PositiveInt
 
 from seqsym import ranks
 from seqsym.baselines.networks import NETWORKS, PLAIN
-from seqsym.baselines.networks.compact import fold_for
+from seqsym.baselines.networks.compact import FOLDED_WIDTH, fold_for
 from seqsym.baselines.presets import (
     STEP_RULES,
     Preset,
@@ -180,4 +180,6 @@ def _priors(method: MethodSpec, data: RunData, values: Values) -> Values:
         )
     if priors.get("frame_fold") == "auto":
         priors["frame_fold"] = fold_for(data.task.size) if compact else 1
+    if priors.get("decoder_width") == "auto":
+        priors["decoder_width"] = FOLDED_WIDTH if compact and priors.get("frame_fold") != 1 else 0
     return priors

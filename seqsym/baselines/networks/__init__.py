@@ -3,7 +3,7 @@
 import inspect
 from typing import Annotated, Any
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from seqsym.baselines.method import Method, Task, can
@@ -32,6 +32,7 @@ PLAIN: dict[str, Any] = {
     "mask_cue": "error",
     "mean_level": 0,
     "frame_fold": 1,
+    "decoder_width": 0,
 }
 """The priors, which are the options that tell a network about its data, each with the value that
 turns it off. In a constructor, None turns a prior off too."""
@@ -65,6 +66,7 @@ class Autoencoder(Method):
         mask_cue: What teaches that path where the object is: "motion", or the prediction "error".
         mean_level: The grey level at which the decoder starts; by default it starts near black.
         frame_fold: The side of the squares of pixels that the network folds into one pixel each.
+        decoder_width: The fewest channels in a conv of the decoder.
 
     Attributes:
         encoder: N × C × H × W frames -> N × (m · a) numbers, which are H column by column.
@@ -82,10 +84,18 @@ class Autoencoder(Method):
         mask_cue: Cue | None = None,
         mean_level: Annotated[float, Field(ge=0, lt=1)] | None = None,
         frame_fold: PositiveInt | None = None,
+        decoder_width: NonNegativeInt | None = None,
     ) -> None:
         super().__init__(task)
         self.a, self.m = a, m
-        self.nets = networks(network, task, centring, mean_level=mean_level, frame_fold=frame_fold)
+        self.nets = networks(
+            network,
+            task,
+            centring,
+            mean_level=mean_level,
+            frame_fold=frame_fold,
+            decoder_width=decoder_width,
+        )
         self.encoder = self.nets.encoder(task.channels, a * m)
         self.decoder = self.nets.decoder(a * m, task.channels)
         path = MotionBackground if mask_cue == "motion" else Background

@@ -17,6 +17,8 @@ HIDDEN = 256
 DEPTH = 2
 SIDE = 32
 """The network was tuned on frames of this many pixels a side."""
+FOLDED_WIDTH = 64
+"""The `decoder_width` that suits folded frames."""
 LEAK = 0.01
 """The gradient of the output's sigmoid has at least this slope."""
 
@@ -39,10 +41,18 @@ class CompactNetwork:
 
     With a `frame_fold` of n, each square of n × n pixels becomes the channels of one pixel, so that
     a large frame costs little more than a small one.
+
+    With a `decoder_width`, each of the decoder's convs has at least that many channels. Folded
+    frames need it, since their last conv paints many pixels from each place.
     """
 
     def __init__(
-        self, task: Task, centring: bool = False, mean_level: float = 0, frame_fold: int = 1
+        self,
+        task: Task,
+        centring: bool = False,
+        mean_level: float = 0,
+        frame_fold: int = 1,
+        decoder_width: int = 0,
     ) -> None:
         if frame_fold > 1 and task.size % (8 * frame_fold):
             raise SeqsymError(
@@ -51,6 +61,7 @@ class CompactNetwork:
             )
         self.centring, self.mean_level, self.fold = centring, mean_level, frame_fold
         self.widths, self.grid = conv_widths(task.size // frame_fold)
+        self.decoder_widths = [*(max(n, decoder_width) for n in self.widths[:-1]), self.widths[-1]]
         self.painted = self.widths[-1] * self.grid**2
         self.feature_count = self.painted + 2 * centring
 
@@ -69,9 +80,9 @@ class CompactNetwork:
     def decoder(self, inputs: int, channels: int) -> nn.Module:
         shape = (self.grid, self.grid, self.widths[-1])
         layers: list[nn.Module] = [nn.Linear(HIDDEN, self.painted), nn.ReLU(), _Unflatten(1, shape)]
-        for wide, narrow in pairwise(reversed(self.widths)):
+        for wide, narrow in pairwise(reversed(self.decoder_widths)):
             layers += [nn.ConvTranspose2d(wide, narrow, 4, stride=2, padding=1), _Activation()]
-        pixels = nn.Conv2d(self.widths[0], (2 * self.fold) ** 2 * channels, 3, padding=1)
+        pixels = nn.Conv2d(self.decoder_widths[0], (2 * self.fold) ** 2 * channels, 3, padding=1)
         level = self.mean_level
         start = math.log(level / (1 - level)) if level else DARK
         nn.init.constant_(pixels.get_parameter("bias"), start)

@@ -5,6 +5,7 @@ A sequence walks over that grid, and its frames are looked up.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from torch import Tensor
 from seqsym.errors import SeqsymError
 from seqsym.generators.data import Data, Family, Locations
 from seqsym.generators.grid import shapes3d, smallnorb
-from seqsym.generators.grid.cells import Grid, Grids, look_up
+from seqsym.generators.grid.cells import Grid, Grids
 from seqsym.generators.grid.shapes3d import load_shapes
 from seqsym.generators.grid.smallnorb import load_toys
 from seqsym.generators.recipe import NoSuchSplit, Recipe, Split, class_list
@@ -62,8 +63,12 @@ class ShapesRecipe(GridRecipe):
     MOVABLE = ("floor_hue", "wall_hue", "object_hue", "scale", "orientation")
     AUTHORS_NAME = ("ThreeDimShapesDataset", "3dshapes")
     CAVEAT = "3dshapes tests on the very frames that it trains on."
+    HAS_SAMPLE = True
 
     shapes: Shapes
+
+    def standard_sources(self, sample: bool) -> dict[str, str]:
+        return {"pictures": shapes3d.SAMPLE_NAME if sample else shapes3d.NAME}
 
     def has(self, split: Split) -> bool:
         return len(self.shapes.train) < 4 if split.unseen == "object" else not split.unseen
@@ -109,7 +114,8 @@ class ShapesData(GridData):
 
     @classmethod
     def load(cls, recipe: ShapesRecipe, locations: Locations) -> "ShapesData":
-        return cls(recipe, load_shapes(locations.source, recipe.shapes.train + recipe.shapes.test))
+        load = partial(load_shapes, shapes=recipe.shapes.train + recipe.shapes.test)
+        return cls(recipe, locations.load(load, locations.source))
 
     def classes(self, split: Split) -> list[int]:
         if split.all_classes:
@@ -166,7 +172,7 @@ class GridGenerator(Generator):
                 "Some of these sequences leave the grid. Check them with `can_render`."
             )
         states = {name: factors.states(name, self.length) for name in self.values}
-        return look_up(self.grid, self.grid.cells.row(states), device)
+        return self.grid.pictures(self.grid.cells.row(states), device)
 
     def related(self, count: int) -> Related:
         """Return up to `count` rows of sequences on which to test the group laws.
@@ -216,5 +222,5 @@ class GridGenerator(Generator):
         return Factors(self.grid.cells.row(start), start[self.grid.label], start, velocity, still)
 
 
-SHAPES = Family(ShapesRecipe, ShapesData, [shapes3d.SOURCE])
+SHAPES = Family(ShapesRecipe, ShapesData, shapes3d.SOURCES)
 NORB = Family(NorbRecipe, NorbData, [smallnorb.SOURCE])

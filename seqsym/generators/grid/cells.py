@@ -1,10 +1,11 @@
 """A grid source has one picture for each combination of its factors.
 
-Its pictures are unpacked once into raw files in the cache, and are memory-mapped from there.
+A file's pictures are unpacked once into raw files in the cache, and are memory-mapped from there.
 """
 
 import hashlib
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -90,17 +91,31 @@ def _cell_numbers(values: Mapping[str, Integers], factors: Mapping[str, Integers
 
 
 @dataclass(frozen=True)
-class Grid:
-    """A grid holds the pictures of one part of a source.
+class Grid(ABC):
+    """The pictures of one part of a source."""
+
+    cells: Cells
+    label: str
+    """The factor whose value is an object's class."""
+    frame_shape: tuple[int, int, int]
+
+    @abstractmethod
+    def prepare(self, labels: Collection[int]) -> str:
+        """Make the pictures of these classes ready, and return the whole grid's content hash."""
+
+    @abstractmethod
+    def pictures(self, rows: Integers, device: Device) -> Tensor:
+        """Return these rows' pictures as uint8, … × H × W × C."""
+
+
+@dataclass(frozen=True)
+class StoredGrid(Grid):
+    """A grid that is read from a file.
 
     The cache has a raw file for each class that was asked for, with its pictures in the order of
     the source.
     """
 
-    cells: Cells
-    label: str
-    """This names the factor whose value is an object's class."""
-    frame_shape: tuple[int, int, int]
     origin: Path
     read: Callable[[Path], Iterator[Pixels]]
     """This function yields all the pictures in `origin`, in slabs of many pictures each."""
@@ -128,9 +143,6 @@ class Grid:
         return self.folder / f"{self.label}-{label}.uint8"
 
     def prepare(self, labels: Collection[int]) -> str:
-        """Unpack any of these classes that the cache lacks, and return the whole grid's content
-        hash.
-        """
         if absent := set(labels) - set(self.cells.values[self.label].tolist()):
             raise SeqsymError(f"{self.origin} has no {self.label} {min(absent)}. Choose another.")
         receipt = self.folder / "sha256"
@@ -143,6 +155,20 @@ class Grid:
                 if (lacking := self._lacking(labels)) or not receipt.exists():
                     write_file(receipt, self._convert(lacking))
         return receipt.read_text(encoding="ascii")
+
+    def pictures(self, rows: Integers, device: Device) -> Tensor:
+        device = torch.device(device)
+        classes, places = self.classes[rows.ravel()], self.places[rows.ravel()]
+        frames = torch.empty((rows.size, *self.frame_shape), dtype=torch.uint8, device=device)
+        for label in np.unique(classes).tolist():
+            held = _pictures(self.file(label), device).view(-1, *self.frame_shape)
+            chosen = np.flatnonzero(classes == label)
+            found = held.index_select(0, torch.as_tensor(places[chosen], device=held.device))
+            if len(chosen) == rows.size:
+                frames = found.to(device)
+            else:
+                frames.index_copy_(0, torch.as_tensor(chosen, device=device), found.to(device))
+        return frames.unflatten(0, rows.shape)
 
     def _lacking(self, labels: Collection[int]) -> list[int]:
         def is_complete(path: Path) -> bool:
@@ -176,25 +202,9 @@ class Grids:
     parts: dict[Part, Grid]
 
 
-def look_up(grid: Grid, rows: Integers, device: Device) -> Tensor:
-    """Return these rows' pictures as uint8, … × H × W × C, from a GPU's memory if they fit."""
-    device = torch.device(device)
-    classes, places = grid.classes[rows.ravel()], grid.places[rows.ravel()]
-    frames = torch.empty((rows.size, *grid.frame_shape), dtype=torch.uint8, device=device)
-    for label in np.unique(classes).tolist():
-        pictures = _pictures(grid.file(label), device).view(-1, *grid.frame_shape)
-        chosen = np.flatnonzero(classes == label)
-        found = pictures.index_select(0, torch.as_tensor(places[chosen], device=pictures.device))
-        if len(chosen) == rows.size:
-            frames = found.to(device)
-        else:
-            frames.index_copy_(0, torch.as_tensor(chosen, device=device), found.to(device))
-    return frames.unflatten(0, rows.shape)
-
-
 @cache
 def _pictures(path: Path, device: torch.device) -> Tensor:
-    """Return the pictures in one class's raw file, as a flat tensor.
+    """Return the pictures in one class's raw file, as a flat tensor, on a GPU if they fit there.
 
     They are cached here and not on a generator, so that all splits share one copy and a pickled
     generator carries none.

@@ -1,6 +1,7 @@
-"""This module reads 3DShapes from its HDF5 file."""
+"""3DShapes, read from its HDF5 file or drawn as its sample."""
 
 import itertools
+import math
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -8,22 +9,30 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import torch
+from torch import Tensor
 
 from seqsym.errors import SeqsymError
 from seqsym.files import atomic_write, cache_dir
-from seqsym.generators.grid.cells import Cells, Grid, Grids
-from seqsym.sources.download import Remote, downloadable, locate
+from seqsym.generators.grid import room
+from seqsym.generators.grid.cells import Cells, Grid, Grids, StoredGrid
+from seqsym.generators.sequences import Device
+from seqsym.sources.download import Remote, downloadable, fetch
 from seqsym.sources.local import (
     Damaged,
+    existing,
     files_under,
     is_gzipped,
     remembered_hash,
     unpacked,
 )
-from seqsym.sources.source import PARTS, Pixels, SourceInfo
+from seqsym.sources.source import PARTS, SAMPLE, Integers, Pixels, SourceInfo, StandardSource
 
 NAME = "3dshapes"
 SHA256 = "0a0f6ed98baff276a50f3a081a7434d788da63cb135a98189b2a5b5769be1785"
+SAMPLE_NAME = f"{SAMPLE}-{NAME}"
+SAMPLE_SHA256 = "812cebb964c4c4183d3b46d96838bc80618daafab9be5e778807d59ffd9f64a0"
+"""The content hash of `room.layers` for every scale, shape and orientation, which a test checks."""
 REMOTE = Remote(
     NAME,
     "3dshapes.h5",
@@ -41,22 +50,43 @@ FACTORS = {
 }
 """These are the columns of `labels`, each with the number of its values in the published file."""
 FRAME_SHAPE = (64, 64, 3)
-CUBE = 0
 MAX_IMAGES = 480_000
 SLAB_IMAGES = 512
 HELD_IMAGES = 60_000
 """At most this many images are in memory at once, which is 740 MB."""
 
 
-def load_shapes(location: str | Path | None, shapes: Collection[int] = (CUBE,)) -> Grids:
-    """Load 3DShapes from a path, and unpack the pictures of `shapes` now.
+class _DrawnGrid(Grid):
+    def prepare(self, labels: Collection[int]) -> str:
+        return SAMPLE_SHA256
+
+    def pictures(self, rows: Integers, device: Device) -> Tensor:
+        frames = np.empty((rows.size, *FRAME_SHAPE), np.uint8)
+        ranks = np.transpose(np.unravel_index(rows.ravel(), self.cells.rows.shape))
+        for frame, factors in zip(frames, ranks.tolist(), strict=True):
+            frame[:] = room.draw(*factors)
+        return torch.from_numpy(frames).to(device).unflatten(0, rows.shape)
+
+
+def _sample() -> Grids:
+    """Return the drawn grid. Its rows are in the published file's order, so its labels are too."""
+    values = {name: np.arange(size) for name, size in FACTORS.items()}
+    rows = np.arange(math.prod(FACTORS.values())).reshape(*FACTORS.values())
+    info = SourceInfo(name=SAMPLE_NAME, sha256=SAMPLE_SHA256, published=True)
+    return Grids(info, dict.fromkeys(PARTS, _DrawnGrid(Cells(values, rows), "shape", FRAME_SHAPE)))
+
+
+def load_shapes(location: str | Path | None, shapes: Collection[int] = (room.CUBE,)) -> Grids:
+    """Load 3DShapes from a path or as the sample, and unpack the pictures of `shapes` now.
 
     If `location` is None, the file comes from the cache or is downloaded.
     """
-    path = _find(locate(location, [REMOTE]))
+    if location == SAMPLE:
+        return _sample()
+    path = _find(fetch([REMOTE]) if location is None else existing(location, REMOTE.file))
     sha256 = remembered_hash(path)
     cells = _cells(path)
-    grid = Grid(cells, "shape", FRAME_SHAPE, path, _slabs, cache_dir() / NAME / sha256[:16])
+    grid = StoredGrid(cells, "shape", FRAME_SHAPE, path, _slabs, cache_dir() / NAME / sha256[:16])
     published = sha256 == SHA256
     name = NAME if published else f"custom-{NAME}"
     info = SourceInfo(name=name, sha256=grid.prepare(shapes), published=published)
@@ -154,4 +184,8 @@ def _assembled(images: h5py.Dataset, first: int, stop: int) -> Iterator[Pixels]:
         yield slab
 
 
-SOURCE = downloadable([REMOTE], load_shapes, "3D Shapes, by Burgess and Kim; Apache-2.0.")
+_CREDIT = "3D Shapes, by Burgess and Kim; Apache-2.0."
+SOURCES = (
+    downloadable([REMOTE], load_shapes, _CREDIT),
+    StandardSource(SAMPLE_NAME, f"seqsym's redrawing of {_CREDIT}", SAMPLE_SHA256),
+)

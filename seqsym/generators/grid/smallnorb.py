@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from seqsym.errors import SeqsymError
 from seqsym.files import cache_dir, json_hash
-from seqsym.generators.grid.cells import Cells, Grid, Grids
+from seqsym.generators.grid.cells import Cells, Grids, StoredGrid
 from seqsym.sources.download import Remote, downloadable, locate
 from seqsym.sources.local import Damaged, files_under, remembered_hash, unpacked
 from seqsym.sources.source import Integers, Part, Pixels, SourceInfo
@@ -58,7 +58,7 @@ def load_toys(location: str | Path | None) -> Grids:
     hashes = {key: _content_hash(path) for key, path in files.items()}
     folder = cache_dir() / NAME / json_hash(list(hashes.values()))[:16]
     parts = {
-        part: Grid(
+        part: StoredGrid(
             cells[part], "category", (96, 96, 1), files[part, "dat"], _first_camera, folder / part
         )
         for part in STEMS
@@ -66,7 +66,7 @@ def load_toys(location: str | Path | None) -> Grids:
     contents = [grid.prepare(grid.cells.values["category"].tolist()) for grid in parts.values()]
     published = hashes == UNPACKED_SHA256
     name = NAME if published else f"custom-{NAME}"
-    return Grids(SourceInfo(name=name, sha256=json_hash(contents), published=published), parts)
+    return Grids(SourceInfo(name=name, sha256=json_hash(contents), published=published), {**parts})
 
 
 def read_numbers(path: Path, *row_shape: int) -> Integers:
