@@ -1,4 +1,4 @@
-"""Times MSP's training step: the compact preset beside its older settings, and the paper's
+"""Times MSP's training step: the compact preset beside Muon on whole matrices, and the paper's
 networks beside the same networks written literally, eager and in float32.
 
 Usage: python benchmarks/training.py [cpu|cuda] [compact]
@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqsym import older
 from seqsym.baselines.networks.literal import literal
 from seqsym.baselines.presets import Tier
 from seqsym.bench import stream
@@ -78,14 +77,14 @@ def compare(run: Run, device: torch.device) -> dict[str, float]:
 
 
 def compact(precision: str, device: torch.device) -> None:
-    """Print the time of a quick step on mnist, with its data, beside that of version 0.1.0."""
+    """Print the time of a quick step on mnist, with its data, beside one with Muon on whole matrices."""
 
     def stepping(**settings: Any) -> Callable[[], object]:
         run = sample_run("msp", "mnist", "quick", precision=precision, **settings)
         stepper, frames = Stepper(build(run, device), run.config.training), batches(run, device)
         return lambda: stepper(next(frames), 1000)
 
-    forms = stepping(**older.COMPACT), stepping()
+    forms = stepping(muon_rows=0), stepping()
     _warming_up, *rounds = [[seconds(form, 7, device) for form in forms] for _ in range(10)]
     before, now = (1000 * median(times) for times in zip(*rounds, strict=True))
     ratio = median(old / new for old, new in rounds)

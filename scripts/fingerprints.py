@@ -16,7 +16,7 @@ def main(dataset: str, source: str | None = None) -> None:
     recipe = load_recipe(dataset)
     splits = [name for name, split in SPLITS.items() if recipe.has(split)]
     for location in [SAMPLE] * recipe.HAS_SAMPLE + [source] * bool(source) or [None]:
-        data =         data = load_data(recipe, Locations(location, backgrounds=SAMPLE))
+        data = data = load_data(recipe, Locations(location, backgrounds=SAMPLE))
         names = [info.name for info in data.sources.values()] or ["drawn"]
         has_pixels = not recipe.TRAINS_ON_SHARDS  # Kubric's pixels may differ between machines.
         if has_pixels:

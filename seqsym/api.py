@@ -7,7 +7,6 @@ from typing import Any
 
 from torch import nn
 
-from seqsym import older
 from seqsym.baselines.method import count_parameters, declarations
 from seqsym.baselines.presets import TIERS, Preset, Tier
 from seqsym.baselines.registry import OURS
@@ -144,7 +143,7 @@ def run(
         steps: How many to train for.
         sequences: How many to train on, in the place of `steps`.
         dev: Whether to score `val` alone, for tuning.
-        settings: Changes to the preset or the recipe, as `--set` makes them: `{"lr": 1e-3}`.
+        settings: Changes to the training, the method or the recipe, as in `{"lr": 1e-3}`.
         data: A folder of shards to train on.
         source: A path, "sample", or None for the tier's own source.
         backgrounds: The same, for the photos.
@@ -157,7 +156,7 @@ def run(
     refuse_while_loading("seqsym.run")
     own_device = torchrun_device(device)
     chosen = own_device or choose_device(device)
-    amounts = {"steps": steps, "sequences": sequences}
+    amounts = {"training.steps": steps, "training.sequences": sequences}
     changes = {**(settings or {}), **{k: v for k, v in amounts.items() if v is not None}}
     with under_torchrun(own_device) as leads:
         if not leads:
@@ -175,7 +174,6 @@ def run(
             dev,
             _listed(scores),
             tensorboard,
-            force,
         )
         runs = plan(request)
         for one in runs:
@@ -280,7 +278,7 @@ def evaluate(
     name = name or type(model).__name__
     if isinstance(model, type):
         raise SeqsymError("Give a trained model, not its class. seqsym.run trains a class.")
-    if name in OURS.keys() - older.LATER_METHODS:
+    if name in OURS:
         raise SeqsymError(f"{name} is the name of a built-in method. Choose another `name`.")
     if isinstance(model, nn.Module):
         parameters = parameters or count_parameters(model)

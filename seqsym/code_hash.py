@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import inspect
+import json
 import os
 import site
 import sys
@@ -16,10 +17,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from seqsym.files import json_hash
+from seqsym.files import INSTALLED, json_hash
 
 COPY_MARK = ".copy"
 _PACKAGE = Path(__file__).resolve().parent
+RELEASED = _PACKAGE / "baselines" / "released.json"
+"""The hash of each file of the built-in methods as released, from scripts/pin_code.py."""
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 _LIBRARIES = ("builtins", "abc", "typing", "torch", "pydantic", "seqsym")
 
@@ -34,7 +37,7 @@ class Code(BaseModel, frozen=True):
     """This names the plugin again. It is None for a plugin that is in no file."""
     sha256: str
     names: tuple[str, ...] = ()
-    """The hash covers these names, and the texts of `files`. The first release listed neither."""
+    """The hash covers these names, and the texts of `files`."""
     files: dict[str, str] = {}
 
     def __hash__(self) -> int:
@@ -77,14 +80,14 @@ def code_of(
             starts.append((path, base.__module__))
         else:
             names += _compiled(base, base.__module__, set())
-    starts += [(file, "")] if file else []
+    starts += [(file, ".".join([*package_of(file), file.stem]))] if file else []
     starts += [(Path(str(sys.modules[name].__file__)).resolve(), name) for name in helpers]
 
     own = [Path(entry).resolve() for entry in sys.path if Path(entry).is_dir()]
     own = [folder for folder in own if not is_installed(folder)]
     files: Files = {}
     for path, module in starts:
-        depth = module.count(".") + (path.name == "__init__.py")
+        depth = module.count(".") + (path.name == "__init__.py" and not module.endswith("__init__"))
         if path not in files.values():
             _add_with_imports(path, [path.parents[min(depth, len(path.parents) - 1)], *own], files)
     listed = {key: str(path) for key, path in files.items()}
@@ -96,10 +99,6 @@ def code_of(
     )
 
 
-def source_hash(cls: Any) -> str:
-    return code_of(cls, None, None).sha256
-
-
 def hash_of_files(names: Sequence[str], files: Iterable[Path]) -> str:
     # Line endings are left out, since git changes them from one system to the next.
     texts = (b"\n".join(file.read_bytes().splitlines()) for file in set(files))
@@ -107,17 +106,48 @@ def hash_of_files(names: Sequence[str], files: Iterable[Path]) -> str:
 
 
 @cache
-def built_in_hash(*modules: str) -> str:
-    """Hash these modules of ours and the neighbours that they import, without their comments."""
+def built_in_hashes(*modules: str) -> dict[str, str]:
+    """Hash each of these modules of ours and of the neighbours that they import, by its path."""
     files: Files = {}
     for module in modules:
         path = Path(str(sys.modules[module].__file__)).resolve()
         _add_with_imports(path, [_PACKAGE.parent], files, within=_PACKAGE / module.split(".")[1])
-    trees = [ast.parse(files[key].read_bytes()) for key in sorted(files)]
-    for node in (node for tree in trees for node in ast.walk(tree)):
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-            node.value.value = ""
-    return json_hash(list(map(ast.unparse, trees)))
+    return {key: json_hash(_syntax(ast.parse(files[key].read_bytes()))) for key in sorted(files)}
+
+
+def edited_hash(*modules: str) -> str | None:
+    """Return a hash of the edits to these modules in a checkout, or None if there are none."""
+    if INSTALLED:
+        return None
+    released = json.loads(RELEASED.read_bytes())
+    edits = [
+        found for key, found in built_in_hashes(*modules).items() if found != released.get(key)
+    ]
+    return json_hash(edits) if edits else None
+
+
+def _syntax(node: Any) -> Any:
+    """Return a syntax tree without its docstrings, in a form that all versions of Python share."""
+    if isinstance(node, list):
+        is_prose = [isinstance(n, ast.Expr) and isinstance(n.value, ast.Constant) for n in node]
+        return [_syntax(item) for item, prose in zip(node, is_prose, strict=True) if not prose]
+    if isinstance(node, ast.JoinedStr):  # Python 3.12 puts empty pieces into some f-strings.
+        return _syntax([piece for piece in node.values if getattr(piece, "value", None) != ""])
+    if not isinstance(node, ast.AST):
+        return repr(node)
+    fields = {name: _syntax(value) for name, value in ast.iter_fields(node) if value is not None}
+    return [type(node).__name__, {name: value for name, value in fields.items() if value}]
+
+
+def package_of(path: Path) -> tuple[str, ...]:
+    """Return the names of the packages round a file, if it imports as a module of those."""
+    depth = next(n for n, up in enumerate(path.parents) if not (up / "__init__.py").is_file())
+    top = path.parents[depth - 1].name if depth else None
+    imports = list(_imports(path))
+    climbs = max((level for level, _ in imports), default=0)
+    if not climbs and (top in _LIBRARIES or all(words[0] != top for _, words in imports)):
+        return ()
+    return path.parent.parts[-max(depth, climbs) :]
 
 
 def is_installed(path: Path) -> bool:
@@ -149,35 +179,35 @@ def _add_with_imports(
     root = roots[0]
     key = path.relative_to(root).as_posix()
     files[key if key not in files else f"{len(files)}/{key}"] = path
+    for level, words in _imports(path):
+        if words[0] in _LIBRARIES and not (within or level):
+            continue
+        for home in roots:
+            start = path.parents[level - 1] if level else home
+            # Beside an installed package lie all the others, which are not its code.
+            near = within or (home / key.partition("/")[0] if is_installed(home) else home)
+            stems = (start.joinpath(*words[:n]) for n in range(1, len(words) + 1))
+            found = [f for stem in stems for f in (stem.with_suffix(".py"), stem / "__init__.py")]
+            found = [f for f in found if f.is_relative_to(near) and f.is_file()]
+            for file in found:
+                if file != near / "__init__.py" or not within:
+                    _add_with_imports(file, [home, *roots], files, within)
+            if found or level:
+                break
+
+
+def _imports(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Yield the words of each name that a file imports, after the number of its leading dots."""
     try:
         nodes = list(ast.walk(ast.parse(path.read_bytes())))
     except (SyntaxError, ValueError):
         return
     for node in nodes:
         if isinstance(node, ast.Import):
-            level, names = 0, [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.level <= len(path.parents):
-            level = node.level
-            names = [f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names]
-        else:
-            continue
-        for words in (name.split(".") for name in names):
-            if words[0] in _LIBRARIES and not within:
-                continue
-            for home in roots:
-                start = path.parents[level - 1] if level else home
-                # Beside an installed package lie all the others, which are not its code.
-                near = within or (home / key.partition("/")[0] if is_installed(home) else home)
-                stems = (start.joinpath(*words[:n]) for n in range(1, len(words) + 1))
-                found = [
-                    f for stem in stems for f in (stem.with_suffix(".py"), stem / "__init__.py")
-                ]
-                found = [f for f in found if f.is_relative_to(near) and f.is_file()]
-                for file in found:
-                    if file != near / "__init__.py" or not within:
-                        _add_with_imports(file, [home, *roots], files, within)
-                if found or level:
-                    break
+            yield from ((0, alias.name.split(".")) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.level < len(path.parents):
+            module = node.module.split(".") if node.module else []
+            yield from ((node.level, [*module, alias.name]) for alias in node.names)
 
 
 def source_file(cls: Any) -> Path | None:

@@ -130,5 +130,10 @@ def canonical_json(value: Any) -> bytes:
     return _CANONICAL.encode(value).encode()
 
 
+def content_key(record: dict[str, Any]) -> str:
+    """Return a hash of a record that stays the same when its format gains an empty field."""
+    return json_hash({key: value for key, value in record.items() if value})
+
+
 def json_hash(value: Any) -> str:
     return hashlib.sha256(canonical_json(value)).hexdigest()

@@ -10,7 +10,8 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import entry_points
 from importlib.util import module_from_spec, spec_from_file_location
@@ -19,26 +20,26 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, TypeVar
 
-from seqsym import older
 from seqsym.code_hash import (
     COPY_MARK,
     Code,
     code_of,
     files_imported,
     is_installed,
+    package_of,
     source_file,
-    source_hash,
 )
 from seqsym.errors import SeqsymError, unknown
 from seqsym.files import cache_dir, json_hash, write_file
-
-__all__ = ["explained", "load_class", "refuse_while_loading", "source_file", "source_hash"]
+from seqsym.global_state import Changes, contained
 
 COPIES = "code"
 """A folder of this name, in a run and in the cache, has a copy of each plugin's files."""
 _loading: list[Path] = []
 _helpers: dict[Path, list[str]] = {}
 """This maps each file that has been loaded to the user's own modules that it imported."""
+_changes: dict[Path | str, Changes] = {}
+"""What each file or entry point set for the whole process while it was loaded."""
 _MET: dict[str, "Plugin[Any]"] = {}
 """The users' plugins that this process has loaded are kept under the hash of their code."""
 
@@ -53,6 +54,8 @@ class Plugin(Generic[Value]):
     """A built-in plugin has no code to record."""
     texts: tuple[tuple[str, bytes], ...] = ()
     """These are the plugin's files, as they were when it was loaded."""
+    changes: Changes = field(default_factory=dict, compare=False)
+    """What loading it set for the whole process, which was then undone."""
 
 
 def _copy_in(folder: Path, code: Code) -> Path:
@@ -85,18 +88,20 @@ class Lookup(Generic[Value]):
         if not isinstance(given, str):
             name = getattr(given, "__name__", type(given).__name__)
             at_top = getattr(given, "__qualname__", None) == name
-            return self._users(name, given, source_file(given) if at_top else None)
+            return self._users(name, given, source_file(given) if at_top else None, {})
         if names_a_file(given):
             file, _, name = given.rpartition(":")
-            return self._users(name, load_class(given), Path(file).expanduser().resolve())
+            path = Path(file).expanduser().resolve()
+            return self._users(name, load_class(given), path, _changes[path])
         if given not in self.names():
             raise unknown(self.noun, given, [*self.names(), "FILE.py:Name"])
-        with explained(f"Loading the {self.noun} {given}"):
+        with contained({"argv": [given]}) as changes, explained(f"Loading the {self.noun} {given}"):
             value = entry_points(group=self.entry_point)[given].load()
-        return self._users(given, value, None, registered=True)
+        # Python imports a module once, so only the first load makes its changes.
+        return self._users(given, value, None, _changes.setdefault(given, changes), registered=True)
 
     def _users(
-        self, name: str, value: Any, file: Path | None, registered: bool = False
+        self, name: str, value: Any, file: Path | None, changes: Changes, registered: bool = False
     ) -> Plugin[Value]:
         if not self.accepts(value):
             raise SeqsymError(f"{name} is not a {self.noun}, which must be {self.wanted}.")
@@ -104,7 +109,7 @@ class Lookup(Generic[Value]):
             raise SeqsymError(f"{name} is the name of a built-in {self.noun}. Rename yours.")
         reference = name if registered else f"{file}:{name}" if file else None
         code = code_of(value, reference, file, _helpers.get(file, ()) if file else ())
-        plugin = _MET[code.sha256] = Plugin(name, value, code, _texts(code, None))
+        plugin = _MET[code.sha256] = Plugin(name, value, code, _texts(code, None), changes)
         return plugin
 
     def recall(self, name: str, code: Code | None, run: Path | None = None) -> Plugin[Value]:
@@ -123,14 +128,12 @@ class Lookup(Generic[Value]):
         # We record only real, absolute paths. Any other could point into a stranger's folder.
         is_there = file.is_file() and file == file.resolve()
         is_there &= not (run and file.is_relative_to(run.resolve()))
-        if is_there and (checked := _file_with_hash(code, file)):
-            value, home = load_class(f"{checked}:{symbol}"), None
+        if is_there and code.describes(file):
+            loaded, home = file, None
         elif code.main and code.describes(copy / code.main, copy):
-            value, home = vars(_load_file(copy / code.main, posing_as=file))[symbol], copy
+            loaded, home = (copy / code.main).resolve(), copy
         else:
             how = "has been edited since the run" if is_there else "is not where it was when it ran"
-            if is_there and not code.files:
-                how += ", or has parts that the first release hashed but did not list"
             kept = _copy_in(run, code) / code.main if run and code.main else None
             hint = (
                 f" The run has a copy, to be read first: {kept}:{symbol}"
@@ -138,15 +141,9 @@ class Lookup(Generic[Value]):
                 else ""
             )
             raise SeqsymError(f"The code of {name} {how}. Name it with {self.option}.{hint}")
-        plugin = _MET[code.sha256] = Plugin(name, value, code, _texts(code, home))
+        value = vars(_load_file(loaded, posing_as=file))[symbol]
+        plugin = _MET[code.sha256] = Plugin(name, value, code, _texts(code, home), _changes[loaded])
         return plugin
-
-
-def _file_with_hash(code: Code, main: Path) -> Path | None:
-    """Return the file that defines a plugin, if its files still have the recorded hash."""
-    if not code.files:
-        return older.file_with_hash(code, main)
-    return main if code.describes(main) else None
 
 
 def _texts(code: Code, copy: Path | None) -> tuple[tuple[str, bytes], ...]:
@@ -197,15 +194,15 @@ def unpickle(data: bytes, files: Mapping[str, str]) -> Any:
 
 
 def _module_name(file: Path) -> str:
-    return f"seqsym_plugin_{json_hash(str(file))[:12]}"
+    return ".".join([*package_of(file), f"seqsym_plugin_{json_hash(str(file))[:12]}"])
 
 
 @contextmanager
-def explained(doing: str) -> Iterator[None]:
+def explained(doing: str, unless: type[Exception] = SeqsymError) -> Iterator[None]:
     """Turn an exception in a user's code into a message with the line that it came from."""
     try:
         yield
-    except (SeqsymError, MemoryError):
+    except (SeqsymError, MemoryError, unless):
         raise
     except Exception as error:
         ours = (str(Path(__file__).parent), sys.prefix, sys.base_prefix, "<frozen")
@@ -213,6 +210,16 @@ def explained(doing: str) -> Iterator[None]:
         theirs = [call for call in calls if not call.filename.startswith(ours)]
         place = f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
         raise SeqsymError(f"{doing} failed{place}. {type(error).__name__}: {error}") from error
+
+
+@contextmanager
+def without_exit() -> Iterator[None]:
+    """Make an exit an ordinary error, for code that may have been written as a script."""
+    try:
+        yield
+    except SystemExit as exit_:
+        error = RuntimeError(f"it exits with {exit_.code!r}. It gets no command-line arguments.")
+        raise error.with_traceback(exit_.__traceback__) from None
 
 
 def load_class(reference: str) -> Any:
@@ -232,6 +239,7 @@ def load_class(reference: str) -> Any:
 def _load_file(path: Path, posing_as: Path | None = None) -> ModuleType:
     """Run a Python file as a module. Like a script, it can import the files beside it.
 
+    It may also be a module of a package. It sees no arguments in `sys.argv`.
     A copy poses as the file that it was made of, so that it finds the data beside that.
     """
     if not (path.is_file() and path.suffix == ".py"):
@@ -242,7 +250,14 @@ def _load_file(path: Path, posing_as: Path | None = None) -> ModuleType:
     module = sys.modules[spec.name] = module_from_spec(spec)
     module.__file__ = str(posing_as or path)
     # This bypasses the import system, whose cache misses an edit made within the second.
-    with _importing_afresh(path), explained(f"Loading {path}"):
+    with (
+        contained({"argv": [module.__file__]}) as _changes[path],
+        _importing_afresh(path),
+        explained(f"Loading {path}"),
+        without_exit(),
+    ):
+        if spec.parent:
+            import_module(spec.parent)
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
 
@@ -250,21 +265,25 @@ def _load_file(path: Path, posing_as: Path | None = None) -> ModuleType:
 @contextmanager
 def _importing_afresh(path: Path) -> Iterator[None]:
     """Make a file's imports find the files that are hashed, and no older module so named."""
-    folder = path.parent
-    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
-    names = {name.partition("/")[0].removesuffix(".py") for name in files_imported(path, [folder])}
+    package = package_of(path)
+    root = path.parents[len(package)]
+    folders = list(dict.fromkeys([str(root), str(path.parent)]))
+    sys.path[:] = [*folders, *(entry for entry in sys.path if entry not in folders)]
+    imported = files_imported(path, [root, path.parent])
+    names = {name.partition("/")[0].removesuffix(".py") for name in imported}
     names |= {name for some in _helpers.values() for name in some}
-    names -= {path.stem, *sys.stdlib_module_names}
-    for name in [name for name in sys.modules if name.partition(".")[0] in names]:
-        del sys.modules[name]
+    names -= {"seqsym", *sys.stdlib_module_names, *([] if package else [path.stem])}
+    for name in list(sys.modules):
+        if name.partition(".")[0] in names and "seqsym_plugin_" not in name:
+            del sys.modules[name]
 
     class Beside:
         """In a copy, the files beside it win even where it has changed `sys.path`."""
 
         @staticmethod
         def find_spec(name: str, within: object, _target: object = None) -> ModuleSpec | None:
-            is_copy = not within and (folder / COPY_MARK).exists()
-            return PathFinder.find_spec(name, [str(folder)]) if is_copy else None
+            is_copy = not within and (root / COPY_MARK).exists()
+            return PathFinder.find_spec(name, folders) if is_copy else None
 
     before, wrote_bytecode = set(sys.modules), sys.dont_write_bytecode
     sys.meta_path.insert(0, Beside)

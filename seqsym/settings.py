@@ -4,7 +4,7 @@ import json
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar, get_args
@@ -12,8 +12,9 @@ from typing import Any, ClassVar, Self, TypeVar, get_args
 from pydantic import BaseModel, ConfigDict, ValidationError, model_serializer
 
 from seqsym.console import notice
-from seqsym.errors import SeqsymError
+from seqsym.errors import SeqsymError, unknown
 from seqsym.files import write_file
+from seqsym.migrate import Kind, migrated
 
 MAX_TOML_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -23,24 +24,18 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class Extensible(BaseModel):
-    """A model that has gained keys since the first release."""
+    """A model that can gain keys, though its bytes are part of the identity of some data."""
 
     ADDED: ClassVar[tuple[str, ...]] = ()
-    """These are the keys that it has gained. Each is left out of files and hashes while it has its
-    default, so that what was stored without it keeps its bytes and its identity."""
-
-    @classmethod
-    def added_keys(cls) -> set[str]:
-        return {key for base in cls.__mro__ for key in vars(base).get("ADDED", ())}
-
-    @classmethod
-    def added_defaults(cls) -> Values:
-        return {key: f.default for key, f in cls.model_fields.items() if key in cls.added_keys()}
+    """Each of these keys is left out of files and hashes while it has its default, so that data
+    which was stored without it keeps its bytes and its identity."""
 
     @model_serializer(mode="wrap")
     def _without_added_defaults(self, dump: Callable[[Any], Any]):  # type: ignore[no-untyped-def]  # noqa: ANN202
         # A return type would take the place of the model's own in its JSON Schema.
-        unchanged = {key for key, was in self.added_defaults().items() if getattr(self, key) == was}
+        cls = type(self)
+        added = (key for base in cls.__mro__ for key in vars(base).get("ADDED", ()))
+        unchanged = {key for key in added if getattr(self, key) == cls.model_fields[key].default}
         return {key: value for key, value in dump(self).items() if key not in unchanged}
 
 
@@ -132,6 +127,39 @@ def _assigned(assignments: Iterable[str]) -> dict[str, str]:
     return texts
 
 
+def qualified(key: str, owners: Mapping[str, Collection[str]], noun: str = "setting") -> str:
+    """Return a key with its owner before it, as in `training.lr`.
+
+    `owners` has the keys of each owner. A bare key must belong to just one of them, and only the
+    recipe's keys may be tables, as in `angle.velocity`.
+    """
+    first, dot, rest = key.partition(".")
+    bare, among = (rest, [first]) if dot and first in owners else (key, list(owners))
+    found = [
+        f"{owner}.{bare}"
+        for owner in among
+        if (bare.partition(".")[0] if owner == "recipe" else bare) in owners[owner]
+    ]
+    if not found:
+        raise unknown(noun, key, sorted({name for owner in among for name in owners[owner]}))
+    if len(found) > 1:
+        raise SeqsymError(f"'{key}' has more than one meaning here. Write {' or '.join(found)}.")
+    return found[0]
+
+
+def by_owner(
+    settings: Mapping[str, Any], owners: Mapping[str, Collection[str]], noun: str = "setting"
+) -> dict[str, Values]:
+    """Sort settings by their owners, each under its bare key."""
+    sorted_out: dict[str, Values] = {owner: {} for owner in owners}
+    for key, value in settings.items():
+        owner, _, bare = qualified(key, owners, noun).partition(".")
+        if sorted_out[owner].get(bare, value) != value:
+            notice(f"{bare} is set twice, and the last is used, which is given as {key}.")
+        sorted_out[owner][bare] = value
+    return sorted_out
+
+
 def dotted(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yield each value of nested tables, under a key such as `angle.velocity`."""
     for key, value in values.items():
@@ -205,6 +233,9 @@ class Record(Extensible):
     CURE: ClassVar[str] = "Mend it, or put back a good copy."
     """This tells the user what to do about a file that is cut off."""
 
+    KIND: ClassVar[Kind | None] = None
+    """The name by which the migration knows a record whose format has changed."""
+
     format_version: int = 1
 
     @classmethod
@@ -224,7 +255,15 @@ class Record(Extensible):
         version = values.get("format_version") if isinstance(values, dict) else None
         if version is None:
             raise SeqsymError(f"{path} was not written by seqsym: it has no format_version.")
-        if version != cls.model_fields["format_version"].default:
+        today = cls.model_fields["format_version"].default
+        if cls.KIND and version in range(1, today):
+            try:
+                values = migrated(cls.KIND, values, path)
+            except (LookupError, TypeError, AttributeError, ValueError) as error:
+                raise SeqsymError(
+                    f"{path} is not laid out as seqsym wrote it ({error!r}). {cls.CURE}"
+                ) from None
+        elif version != today:
             raise SeqsymError(
                 f"{path} has format version {version!r}, which this seqsym does not know. "
                 "Upgrade seqsym."

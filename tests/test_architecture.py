@@ -21,8 +21,8 @@ FLOORS = [
     "sources",
     "workers ranks",
     "plugins settings",
-    "older",
-    "code_hash",
+    "migrate",
+    "code_hash global_state",
     "files console markup",
     "errors",
 ]

@@ -39,7 +39,7 @@ class SimCLR(Method):
         hidden: PositiveInt = 512,
         projection: PositiveInt = 512,
         temperature: PositiveFloat = 0.01,
-        centring: bool | None = None,
+        centring: bool = False,
     ) -> None:
         super().__init__(task)
         self.nets = nets = networks(network, task, centring)
@@ -76,7 +76,7 @@ class CPC(Method):
         a: PositiveInt = 512,
         m: PositiveInt = 1,
         temperature: PositiveFloat = 0.01,
-        centring: bool | None = None,
+        centring: bool = False,
     ) -> None:
         super().__init__(task)
         self.a, self.m, self.temperature = a, m, temperature

@@ -1,9 +1,10 @@
 """What a method is. Built-in methods and users' own use this same door."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 CALLS = ("features", "transition", "matrix", "rollout", "predict", "move_features", "act")
 Class = TypeVar("Class", bound=type)
+Loss = Tensor | Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -92,8 +94,7 @@ def can(model: object, call: str) -> bool:
 def is_given_the_motion(model: object) -> bool:
     """Whether a model's class, or this class, defines `act(frame, actions)`.
 
-    An attribute or a submodule of that name does not count, and nor does an activation function.
-    Nor does a helper such as `act(latent, g)`, in a class whose `loss` cannot take actions.
+    The name `actions`, there or in `loss`, tells it from a helper such as `act(latent, g)`.
     """
     if isinstance(model, OnArrays):
         return hasattr(model, "act")
@@ -104,11 +105,11 @@ def is_given_the_motion(model: object) -> bool:
     arguments = inspect.signature(act).parameters.values()
     needed = [a.name for a in arguments if a.default is a.empty and a.kind < a.VAR_POSITIONAL]
     loss = inspect.getattr_static(cls, "loss", None)
-    takes_frames_alone = inspect.isfunction(loss) and len(inspect.signature(loss).parameters) == 2
-    return len(needed) == 3 and (needed[-1] == "actions" or not takes_frames_alone)
+    of_loss = list(inspect.signature(loss).parameters) if inspect.isfunction(loss) else []
+    return len(needed) == 3 and "actions" in (needed[2], *of_loss[2:3])
 
 
-def start_training(model: nn.Module) -> nn.Module:
+def start_training(model: Any) -> Any:
     """Put a model in training mode, except the parts that were frozen and put in evaluation mode.
 
     Such a part is as a rule pretrained, and training mode would overwrite its batch norms.
@@ -121,9 +122,33 @@ def start_training(model: nn.Module) -> nn.Module:
         for inner in part.modules()
     }
     model.train()
-    for module, training in kept.items():
-        module.training = training
+    _set_modes(kept)
     return model
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put a model in evaluation mode for a block, and then each of its parts back as it was."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        _set_modes(modes)
+
+
+def _set_modes(modes: Mapping[nn.Module, bool]) -> None:
+    """Set each module's mode, from the outside in.
+
+    This calls `train`, in which a layer may do work: an adapter takes itself out of its weight.
+    """
+    for module, training in modes.items():
+        if module.training != training:
+            module.train(training)
+
+
+def total(loss: Loss) -> Tensor:
+    return reduce(torch.add, loss.values()) if isinstance(loss, Mapping) else loss
 
 
 def declarations(model: object) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """The base classes of the methods that predict frames by way of latents."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +13,8 @@ from seqsym.baselines.networks import Autoencoder
 class Predictor(Autoencoder, ABC):
     """An autoencoder that predicts frames by way of their latents."""
 
+    _warming_up = False
+
     @abstractmethod
     def future(self, context: Tensor, latents: Tensor, steps: int) -> Tensor:
         """Return the next B × steps × a × m latents, given the context and its latents."""
@@ -20,11 +23,10 @@ class Predictor(Autoencoder, ABC):
         return self.decode_over(self.future(context, self.encode(context), steps), context[:, -1])
 
     def loss(self, frames: Tensor) -> Tensor:
-        """Return the mean error of the frames that follow the context."""
-        return self._objective(frames)
+        """Return the mean error of the frames after the context, or in the warm-up of them all."""
+        return self.warmup_loss(frames) if self._warming_up else self._objective(frames)
 
     def _objective(self, frames: Tensor) -> Tensor:
-        """Built-in methods define their loss here, where the warm-up can put its own in place."""
         context, truth = frames[:, : self.task.context], frames[:, self.task.context :]
         return frame_error(self.predict(context, truth.shape[1]), truth).mean()
 
@@ -39,6 +41,20 @@ class Predictor(Autoencoder, ABC):
             decoded = self.decode_over(latents, context[:, -1])
             drawn = torch.cat([decoded, self.predict(context, steps)], dim=1)
         return frame_error(drawn, frames).mean()
+
+
+def choose_loss(model: Any, warming_up: bool) -> str:
+    """Return the name of the call that has a model's loss, in the warm-up or after it.
+
+    The warm-up's is `warmup_loss`, unless a subclass has overridden `loss` alone. That `loss` then
+    counts from the first step, and the built-in one that it builds on is told of the warm-up.
+    """
+    written = (vars(cls) for cls in type(model).__mro__)
+    newest: Any = next((own for own in written if own.get("warmup_loss") or own.get("loss")), {})
+    call = "warmup_loss" if warming_up and newest.get("warmup_loss") else "loss"
+    if isinstance(model, Predictor):
+        model._warming_up = warming_up and call == "loss"
+    return call
 
 
 class MatrixPredictor(Predictor, ABC):

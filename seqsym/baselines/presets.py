@@ -1,17 +1,18 @@
 """Tiers, which are data and a budget, and presets, which are a network and its training."""
 
-from typing import Literal
+import math
+from typing import Literal, NamedTuple
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from seqsym.baselines.registry import MethodSpec
 from seqsym.errors import SeqsymError, unknown
 from seqsym.files import PRESETS
-from seqsym.settings import Settings, Values, read_toml
+from seqsym.settings import Settings, Values, by_owner, dotted, read_toml
 
 Tier = Literal["quick", "paper"]
 TIERS: dict[Tier, str] = {
-    "quick": "128,000 sequences, for minutes on a CPU; the MNIST family comes from the sample",
+    "quick": "128,000 sequences, for minutes on a CPU, from the embedded sample where there is one",
     "paper": "The paper's sources and budget, for numbers to put beside the paper's",
 }
 Preset = Literal["compact", "paper", "small"]
@@ -20,22 +21,17 @@ PRESET_NAMES = {
     "paper": "The paper's networks and optimiser, for a GPU; the paper tier's default",
     "small": "Plain convs trained with Adam; the quick tier's default for your own methods",
 }
-STEP_RULES = ("sequences", "fit_budget")
-"""These keys of a preset only decide the steps and the batch size, so no run records them."""
 
 
 class Training(Settings):
-    """The keys of a preset that seqsym reads. The others are the method's options."""
-
-    ADDED = ("optimizer", "weight_decay", "ema", "muon_rows", "accumulate")
+    """The settings that seqsym's training reads. A method's own settings are its options."""
 
     steps: PositiveInt
     batch_size: int = Field(ge=1, le=65_536)
-    accumulate: PositiveInt = Field(default=1, exclude=True)
-    """A batch is taken in this many parts, to save memory. No run records that, so that a stopped
-    run can go on with another number."""
+    accumulate: PositiveInt = 1
+    """A batch is taken in this many parts, to save memory."""
     lr: PositiveFloat
-    schedule: Literal["drop", "one-cycle", "trapezoid", "constant"]
+    schedule: Literal["drop", "one-cycle", "trapezoid", "cosine", "constant"]
     optimizer: Literal["adam", "muon"] = "adam"
     muon_rows: NonNegativeInt = 0
     """Muon orthogonalises a matrix in groups of this many rows, or whole if this is 0."""
@@ -67,14 +63,35 @@ class Training(Settings):
 
     def rate(self, step: int) -> float:
         """Return the learning rate at a step, counted from 0, as a share of `lr`."""
+        left, risen = 1 - step / self.steps, (step + 1) / min(100, 0.1 * self.steps)
         if self.schedule == "drop":
             return 1 if step < 0.8 * self.steps else 1 / 3
         if self.schedule == "one-cycle":
             return min((step + 1) / (0.1 * self.steps), (self.steps - step) / (0.9 * self.steps), 1)
         if self.schedule == "trapezoid":
-            rise = min(100, 0.1 * self.steps)
-            return min((step + 1) / rise, (self.steps - step) / (0.6 * self.steps), 1)
+            return min(risen, (self.steps - step) / (0.6 * self.steps), 1)
+        if self.schedule == "cosine":
+            return min(risen, (1 - math.cos(math.pi * left)) / 2)
         return 1
+
+
+LENGTHS = {"steps", "sequences"}
+"""Either of these says how long a run trains."""
+TRAINING_KEYS = (*Training.model_fields, "sequences")
+
+
+class Layer(NamedTuple):
+    """The settings from one place, such as a preset or the command line, by their owners."""
+
+    training: Values
+    options: Values
+
+    def under(self, stronger: "Layer") -> "Layer":
+        lengths = LENGTHS & stronger.training.keys()
+        if len(lengths) > 1:
+            raise SeqsymError("Give --steps or --sequences, not both: the batch size links them.")
+        kept = {k: v for k, v in self.training.items() if not (lengths and k in LENGTHS)}
+        return Layer(kept | stronger.training, self.options | stronger.options)
 
 
 def default_preset(method: MethodSpec, tier: Tier) -> Preset:
@@ -83,51 +100,42 @@ def default_preset(method: MethodSpec, tier: Tier) -> Preset:
     return "small" if method.preset == "default" else "compact"
 
 
-def load_preset(method: MethodSpec, tier: Tier, preset: Preset | None = None) -> Values:
+def load_preset(method: MethodSpec, tier: Tier, preset: Preset | None = None) -> Layer:
     """Read the preset's file, and lay the method's own `presets` for the tier over it."""
-    keys = [*Training.model_fields, *STEP_RULES, *method.options.model_fields]
-    preset = preset or default_preset(method, tier)
-    values = _read(preset, method.preset, tier, keys if method.code is None else None)
-    own = own_settings(method, tier)
-    _check_keys(own, keys, f"{method.name}.presets")
+    takes, preset = method.options.model_fields, preset or default_preset(method, tier)
+    training, options = _read(preset, method.preset, tier)
+    for key in () if method.code else options.keys() - takes.keys():
+        raise unknown(f"key of {method.name} in {PRESETS / preset}:", key, [*TRAINING_KEYS, *takes])
     # A subclass of a built-in method need not take all the options in that one's file.
-    return {key: value for key, value in values.items() if key in keys} | own
+    layer = Layer(training, {key: value for key, value in options.items() if key in takes})
+
+    tiers = getattr(method.cls, "presets", {})
+    for name in tiers.keys() - TIERS.keys():
+        raise unknown(f"tier in {method.name}.presets:", name, TIERS)
+    owners = {"training": TRAINING_KEYS, "method": takes}
+    own = by_owner(dict(dotted(tiers.get(tier, {}))), owners, f"key in {method.name}.presets:")
+    return layer.under(Layer(own["training"], own["method"]))
 
 
 def readout_training(sequences: int) -> Training:
     """Return the compact preset's training, for one pass over this many sequences."""
-    values = _read("compact", "default", "quick", None)
-    values["compile"] = False  # So short a training would not repay that.
-    values = {key: value for key, value in values.items() if key not in STEP_RULES}
-    return Training(**values, steps=max(1, sequences // values["batch_size"]))
-
-
-def own_settings(method: MethodSpec, tier: Tier) -> Values:
-    own = getattr(method.cls, "presets", {})
-    for name in own.keys() - TIERS.keys():
-        raise unknown(f"tier in {method.name}.presets:", name, TIERS)
-    return own.get(tier, {})
+    values = _read("compact", "default", "quick").training
+    # So short a training would not repay compiling.
+    return Training(**values, steps=max(1, sequences // values["batch_size"]), compile=False)
 
 
 def unused_options(method: MethodSpec, tier: Tier, preset: Preset | None = None) -> list[str]:
     """List the options in a built-in method's preset that this subclass of it does not take."""
-    parents = _read(preset or default_preset(method, tier), method.preset, tier, None)
-    return sorted(parents.keys() - load_preset(method, tier, preset).keys())
+    options = _read(preset or default_preset(method, tier), method.preset, tier).options
+    return sorted(options.keys() - method.options.model_fields.keys())
 
 
-def _read(preset: Preset, name: str, tier: Tier, keys: list[str] | None) -> Values:
+def _read(preset: Preset, name: str, tier: Tier) -> Layer:
     path = PRESETS / preset / f"{name}.toml"
     values = read_toml(path)
     parent = values.pop("extends", None)
     values |= values.pop("tier", {}).get(tier, {})
-    if keys:
-        _check_keys(values, [*keys, "extends"], path)
     if parent == name:
         raise SeqsymError(f"{path} extends itself.")
-    return (_read(preset, parent, tier, keys) if parent else {}) | values
-
-
-def _check_keys(values: Values, keys: list[str], where: object) -> None:
-    for key in values:
-        if key not in keys:
-            raise unknown(f"key in {where}:", key, keys)
+    training = {key: values.pop(key) for key in TRAINING_KEYS if key in values}
+    return (_read(preset, parent, tier) if parent else Layer({}, {})).under(Layer(training, values))

@@ -3,7 +3,8 @@
 import inspect
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, get_type_hints
@@ -16,19 +17,20 @@ from torch.nn.parameter import is_lazy
 from seqsym.baselines.contrastive import CPC, SimCLR
 from seqsym.baselines.isometry import Isometry
 from seqsym.baselines.lie import LieM
-from seqsym.baselines.method import Task, can, declarations, is_given_the_motion, start_training
+from seqsym.baselines.method import Task, can, declarations, evaluating, is_given_the_motion
 from seqsym.baselines.msp import MSP, BlockMSP, ReconstructionMSP, SecondOrderMSP
 from seqsym.baselines.muon import Muon
-from seqsym.baselines.networks import NETWORKS, PLAIN, Autoencoder
+from seqsym.baselines.networks import NETWORKS, Autoencoder
 from seqsym.baselines.neural import NeuralM, NeuralTransition
 from seqsym.baselines.nft import NFT, TwoStepNFT
 from seqsym.baselines.predictor import Predictor
 from seqsym.baselines.registration import Registration
-from seqsym.code_hash import Code, built_in_hash
+from seqsym.code_hash import Code, edited_hash
 from seqsym.errors import SeqsymError
 from seqsym.generators.actions import NO_ACTIONS
 from seqsym.generators.recipe import Recipe
-from seqsym.plugins import Lookup, Plugin, explained, names_a_file
+from seqsym.global_state import Changes, contained, remember
+from seqsym.plugins import Lookup, Plugin, explained, names_a_file, without_exit
 from seqsym.settings import Settings, Values, validate
 
 BUILT_IN: dict[str, type[nn.Module]] = {
@@ -47,6 +49,9 @@ BUILT_IN: dict[str, type[nn.Module]] = {
 """These are the built-in methods that learn from frames alone."""
 OURS: dict[str, type[nn.Module]] = BUILT_IN | {"lie-m": LieM, "registration": Registration}
 """These are all the methods that ship, with the one given the motion and the hand-made one."""
+VERSIONS = dict.fromkeys(OURS, 1)
+"""A method's version rises when the same settings no longer give the same loss, so that its stored
+runs are not taken for today's. A test holds each version to its losses."""
 METHODS = Lookup(
     "method",
     "seqsym.methods",
@@ -75,13 +80,23 @@ class MethodSpec:
     code: Code | None = None
     network: Plugin[Any] | None = None
     """A user's own network takes the place of the option `network`."""
+    changes: Changes = field(default_factory=dict, compare=False)
+    """What the method's file set for the whole process, which holds while its code runs."""
+
+    @property
+    def version(self) -> int:
+        """The version of the built-in method that this is or inherits from, and else MSP's."""
+        return VERSIONS.get(self.preset, VERSIONS["msp"]) if self._built_in_modules else 1
+
+    @property
+    def _built_in_modules(self) -> list[str]:
+        return [base.__module__ for base in self.cls.__mro__ if base in NAMES or base in _BASES]
 
     @property
     def built_in_sha256(self) -> str | None:
-        """This is the hash of the built-in methods and networks that the method is made of."""
-        ours = (base for base in self.cls.__mro__ if base in NAMES or base in _BASES)
-        modules = [base.__module__ for base in ours]
-        return built_in_hash(*modules, Muon.__module__) if modules else None
+        """A hash of the edits to the built-in code that the method is made of, if there are any."""
+        modules = self._built_in_modules
+        return edited_hash(*modules, Muon.__module__) if modules else None
 
     @property
     def preset(self) -> str:
@@ -92,10 +107,6 @@ class MethodSpec:
     def has_priors(self) -> bool:
         """Whether options such as `centring` are our priors, and not the user's own namesakes."""
         return self.preset != "default"
-
-    def claims(self, key: str) -> bool:
-        """Whether the method has an option of its own that is named like one of our settings."""
-        return key in self.options.model_fields and not (self.has_priors and key in PLAIN)
 
     @cached_property
     def _arguments(self) -> dict[str, tuple[Any, Any]]:
@@ -160,9 +171,12 @@ class MethodSpec:
                 f"{self.name} has the network {arguments['network']}, whose code runs only when "
                 f"you name it. Read it, and then give it as {NETWORKS.option}."
             )
-        with explained(f"Building {self.name}"):
+        changes = {**self.changes, **(self.network.changes if self.network else {})}
+        with contained(changes) as left, explained(f"Building {self.name}"), without_exit():
             model = self.cls(**({"task": task} if "task" in self._arguments else {}), **arguments)
             _give_lazy_modules_their_sizes(model, task)
+        if self.code or self.network:
+            remember(model, left)
         return model
 
 
@@ -184,16 +198,10 @@ def _give_lazy_modules_their_sizes(model: Any, task: Task) -> None:
         "transition": (context,),
         "predict": (context, 1),
     }
-    modes = {module: module.training for module in model.modules()}
-    with torch.no_grad():
-        for call, given in calls.items():
-            if lazy() and can(model, call) and hasattr(model, call):
-                model.eval()
-                if call.endswith("loss"):
-                    start_training(model)
+    for call, given in calls.items():
+        if lazy() and can(model, call) and hasattr(model, call):
+            with torch.no_grad(), nullcontext() if call.endswith("loss") else evaluating(model):
                 getattr(model, call)(*given)
-    for module, training in modes.items():
-        module.training = training
     if lazy():
         raise SeqsymError(f"No call uses the lazy parameter {lazy()[0]}. Use it, or remove it.")
 
@@ -213,9 +221,10 @@ def registered() -> list[str]:
 def find_method(method: str | type) -> MethodSpec:
     """Find a method from a registered name, FILE.py:Class, or a class."""
     found = METHODS.find(method)
-    return MethodSpec(found.name, found.value, found.code)
+    return MethodSpec(found.name, found.value, found.code, changes=found.changes)
 
 
 def recall_method(name: str, code: Code | None, run: Path | None = None) -> MethodSpec:
     """Find the method that a run records, with the code that it had then."""
-    return MethodSpec(name, METHODS.recall(name, code, run).value, code)
+    found = METHODS.recall(name, code, run)
+    return MethodSpec(name, found.value, code, changes=found.changes)

@@ -1,22 +1,34 @@
 """The checks of a method, which find a fault in a user's code before any training starts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from seqsym.baselines.method import can
+from seqsym.baselines.method import can, start_training, total
 from seqsym.baselines.predictor import Predictor
+from seqsym.bench import scale
+from seqsym.bench.checkpoint import (
+    WEIGHTS,
+    Progress,
+    load_checkpoint,
+    load_model,
+    save_checkpoint,
+    save_weights,
+)
 from seqsym.bench.cost import built, check_disk_for
 from seqsym.bench.data import RunData
+from seqsym.bench.optimizer import plain_attributes
 from seqsym.bench.run import Run, has_something_to_train
-from seqsym.bench.step import total
+from seqsym.bench.step import Stepper
 from seqsym.bench.stream import inputs
-from seqsym.console import notice
 from seqsym.errors import SeqsymError
 from seqsym.generators.actions import NO_ACTIONS
+from seqsym.global_state import as_set_by
 from seqsym.plugins import explained, keep_copies
 from seqsym.scores.model import ScoredModel, described, fits, scoring, seeded
 
@@ -35,21 +47,19 @@ def check_runs(runs: Sequence[Run], device: torch.device, at_once: int = 1) -> N
 
 
 def check_run(run: Run, device: torch.device) -> None:
-    """Make every check of the run's method, on a model that is then thrown away."""
-    name = run.method.name
+    """Make every check of the run's method, on models that are then thrown away."""
     with seeded(0):
-        # An untrained model's frames have no scale yet, so they get no warning about it.
-        scored = replace(run.untrained(device), most_frames=None, warned=True)
-        check_calls(scored, run.data)
-        if not has_something_to_train(scored.model):
-            return
-        given = _trial_inputs(scored, run.data)
-        _has_a_loss(scored.model, name)
-        _loss_is_a_scalar_with_a_gradient(scored.model, name, "loss", given)
-        _loss_uses_the_background_path(scored.model, name)
-        if can(scored.model, "warmup_loss"):
-            _loss_is_a_scalar_with_a_gradient(scored.model, name, "warmup_loss", given)
-        _takes_a_step(scored.model, name)
+        check_calls(_untrained(run, device), run.data)
+    with TemporaryDirectory() as scratch, seeded(0):
+        scored, folder = _untrained(run, device), Path(scratch)
+        with as_set_by(scored.model):
+            if has_something_to_train(scored.model):
+                _trains(scored, run, folder)
+            else:
+                _hides_no_layers(scored.model, scored.name)
+                _is_scored_as_saved(
+                    replace(scored, model=start_training(scored.model)), run, folder
+                )
 
 
 def check_calls(model: ScoredModel, data: RunData) -> None:
@@ -57,12 +67,21 @@ def check_calls(model: ScoredModel, data: RunData) -> None:
     _has_something_to_score(model)
     if model.can("act") and not data.actions:
         raise SeqsymError(f"{model.name} has act(), but {NO_ACTIONS}.")
+    frames, *actions = _trial_inputs(model, data)
     with scoring(model.model):
-        _answers_have_their_shapes(model, data.lengths(), *_trial_inputs(model, data))
+        answers = _answers(model, data.lengths(), frames, *actions)
+    for call in answers.keys() & {"act", "predict", "rollout"}:
+        scale.check_frames(f"{model.name}.{call}()", answers[call][:, 0], frames[:, model.context])
 
 
-def _trial_inputs(model: ScoredModel, data: RunData) -> tuple[Tensor, ...]:
-    return next(inputs(data, 0, TRIAL_SEQUENCES, range(1), model.device, model.can("act")))
+def _untrained(run: Run, device: torch.device) -> ScoredModel:
+    with seeded(run.config.seed):
+        return replace(run.untrained(device), most_frames=None)
+
+
+def _trial_inputs(model: ScoredModel, data: RunData, step: int = 0) -> tuple[Tensor, ...]:
+    steps = range(step, step + 1)
+    return next(inputs(data, 0, TRIAL_SEQUENCES, steps, model.device, model.can("act")))
 
 
 def _sweeps_have_a_score(runs: Sequence[Run]) -> None:
@@ -103,28 +122,73 @@ def _has_something_to_score(model: ScoredModel) -> None:
         )
 
 
-def _answers_have_their_shapes(
+def _answers(
     model: ScoredModel, lengths: Sequence[int], frames: Tensor, *actions: Tensor
-) -> None:
-    """Each call is made as scoring will make it, on splits of these lengths.
+) -> dict[str, Tensor]:
+    """Make each call as scoring will, on splits of these lengths, and return its last answer.
 
     `ScoredModel` checks the shape of every answer.
     """
-    context, last = model.shown(frames), model.last_shown(frames)
-    features = model.features(last) if model.can("features") else None
+    context, last, found = model.shown(frames), model.last_shown(frames), {}
+    if model.can("features"):
+        found["features"] = model.features(last)
     if model.can("transition"):
-        model.matrices_in(moves := model.transition(context))
-    if features is not None and model.can("move_features"):
-        model.move_features(features, moves)
+        found["transition"] = moves = model.transition(context)
+        model.matrices_in(moves)
+    if model.can("features") and model.can("move_features"):
+        found["move_features"] = model.move_features(found["features"], moves)
     for steps in dict.fromkeys([2, 1, *(length - model.context for length in lengths)]):
         if actions:
-            model.rollout(last, actions[0][:, :1].repeat(1, steps, 1), steps)
+            following = actions[0][:, model.context - 1, None].repeat(1, steps, 1)
+            found["act"] = model.rollout(last, following, steps)
         if model.can("rollout"):
-            model.rollout(last, moves, steps)
+            found["rollout"] = model.rollout(last, moves, steps)
         if model.can("predict"):
-            model.predict(context, steps)
-    if getattr(model.model, "any_context", False):
+            found["predict"] = model.predict(context, steps)
+    if lengths and getattr(model.model, "any_context", False):
         model.matrices(frames[:, torch.arange(lengths[0]) % frames.shape[1]])
+    return found
+
+
+def _trains(scored: ScoredModel, run: Run, folder: Path) -> None:
+    """Take training's first step and begin its last, and save and load all as training does."""
+    model, name = scored.model, scored.name
+    _has_a_loss(model, name)
+    plain = {"compile": False, "accumulate": 1, "schedule": "constant", "precision": "float32"}
+    training = run.config.training.model_copy(update=plain)
+    stepper = _CheckedStepper(start_training(model), training)
+    frames, *actions = given = _trial_inputs(scored, run.data)
+    with explained(f"The first step of {name}"), torch.enable_grad():
+        stepper(frames, 0, *actions)
+        if can(model, "before_step"):
+            model.before_step(1 - 1 / training.steps)
+        stepper.gradients(frames, False, *actions)
+        _trains_what_has_a_gradient(stepper, name)
+        _loss_uses_the_background_path(model, name)
+        scale.check_loss(name, model, scored.context, given)
+    _steps_its_scheduler(stepper, name)
+
+    save_checkpoint(folder, stepper, Progress())
+    resumed = start_training(_untrained(run, scored.device).model)
+    load_checkpoint(folder, Stepper(resumed, training))
+    with stepper.scored_weights():
+        _is_scored_as_saved(scored, run, folder)
+
+
+class _CheckedStepper(Stepper):
+    """Checks each loss before its backward pass, and notes the tensors that it reaches."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.leaves: list[set[Tensor]] = []
+
+    def loss(self, call: str, batch: Tensor, *given: Tensor) -> Any:
+        name = f"{type(self.model).__name__}.{call}()"
+        with explained(name):
+            loss = super().loss(call, batch, *given)
+        _is_a_scalar_with_a_gradient(loss, name)
+        self.leaves.append(set(_leaves(total(loss))))
+        return loss
 
 
 def _has_a_loss(model: Any, name: str) -> None:
@@ -136,47 +200,119 @@ def _has_a_loss(model: Any, name: str) -> None:
         )
 
 
-def _loss_is_a_scalar_with_a_gradient(
-    model: Any, name: str, call: str, given: Sequence[Tensor]
-) -> None:
-    """A loss is a real scalar or a dict of those, and its backward pass goes through."""
-    with explained(f"{name}.{call}()"), torch.enable_grad():
-        loss = getattr(model, call)(*given)
-        terms: Mapping[Any, Any] = loss if isinstance(loss, Mapping) and loss else {"": loss}
-        for term, value in terms.items():
-            if not (isinstance(term, str) and fits(value, ())) or value.is_complex():
-                named = f" for {term!r}" if term != "" else ""
-                raise SeqsymError(
-                    f"{name}.{call}() must give a scalar, not {described(value)}{named}. "
-                    "That is a real tensor with no axes, or a dict of those by their names."
-                )
-        if not total(loss).requires_grad:
-            raise SeqsymError(f"{name}.{call}() has no gradient. Is something detached?")
-        total(loss).backward()
+def _is_a_scalar_with_a_gradient(loss: Any, call: str) -> None:
+    terms: Mapping[Any, Any] = loss if isinstance(loss, Mapping) and loss else {"": loss}
+    for term, value in terms.items():
+        if not (isinstance(term, str) and fits(value, ())) or value.is_complex():
+            named = f" for {term!r}" if term != "" else ""
+            raise SeqsymError(
+                f"{call} must give a scalar, not {described(value)}{named}. "
+                "That is a real tensor with no axes, or a dict of those by their names."
+            )
+    if not total(loss).requires_grad:
+        raise SeqsymError(f"{call} has no gradient. Is something detached?")
+
+
+def _leaves(loss: Tensor) -> Iterator[Tensor]:
+    """Yield the tensors in which a loss's backward pass would leave a gradient."""
+    waiting, seen = [loss.grad_fn], set[object]([None])
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]  # type: ignore[union-attr]
+            if hasattr(node, "variable"):
+                yield node.variable  # type: ignore[union-attr]
+
+
+def _trains_what_has_a_gradient(stepper: _CheckedStepper, name: str) -> None:
+    """A loss may take the gradient of a passing tensor. Any other must be in an optimiser."""
+    first, second = stepper.leaves[:2]
+    lasting = (first & second) | {leaf for leaf in first | second if isinstance(leaf, nn.Parameter)}
+    names = {parameter: key for key, parameter in stepper.model.named_parameters()}
+    if strays := lasting - names.keys():
+        raise _hidden(name, _holder(stepper.model, strays) or "a layer that it does not keep")
+    groups = (g for part in stepper.parts().values() for g in getattr(part, "param_groups", ()))
+    if left := lasting - {parameter for group in groups for parameter in group["params"]}:
+        raise SeqsymError(
+            f"{name}'s {min(names[parameter] for parameter in left)} gets a gradient, but is in no "
+            "optimiser. Give it to yours, make it in the constructor, or freeze it with "
+            "`requires_grad_(False)`."
+        )
+
+
+def _hides_no_layers(model: nn.Module, name: str) -> None:
+    """A model with a loss only seems to have nothing to train, if all its layers are in lists."""
+    if can(model, "loss") and (holder := _holder(model)):
+        raise _hidden(name, holder)
+
+
+def _holder(model: nn.Module, tensors: set[Tensor] | None = None) -> str | None:
+    """Name a plain attribute that holds one of these tensors, or any that takes a gradient."""
+    for key, value in plain_attributes(model):
+        for held in value.parameters() if isinstance(value, nn.Module) else [value]:
+            if isinstance(held, Tensor) and held.requires_grad and held in (tensors or {held}):
+                return key
+    return None
+
+
+def _hidden(name: str, holder: str) -> SeqsymError:
+    return SeqsymError(
+        f"{name}'s loss uses {holder}, which is not among its parameters, and so would be neither "
+        "trained nor saved. Keep layers in an nn.ModuleList or nn.ModuleDict, and tensors as "
+        "nn.Parameter; or freeze it with `requires_grad_(False)`."
+    )
 
 
 def _loss_uses_the_background_path(model: Any, name: str) -> None:
     """A path that has no gradient after the loss's backward pass would be scored untrained."""
     path = model.background_path if isinstance(model, Predictor) else None
-    if path and path.opacity.grad is None:
-        notice(
-            f"Warning: {name}.loss() never lays its frames on the background, as its "
-            "predictions do. Use `decode_over` for `decode`, or `--set background=false`."
+    if path and path.opacity.requires_grad and path.opacity.grad is None:
+        raise SeqsymError(
+            f"{name}.loss() never lays its frames on the background, as its predictions do. "
+            "Use `decode_over` for `decode`, or `--set background=false`."
         )
 
 
-def _takes_a_step(model: Any, name: str) -> None:
-    """A method's own hooks and `optimizer` work as training will call them."""
-    if can(model, "before_step"):
-        with explained(f"{name}.before_step(share)"):
-            model.before_step(0.0)
-    if can(model, "after_step"):
-        with explained(f"{name}.after_step(step)"), torch.no_grad():
-            model.after_step(0)
-    if can(model, "optimizer"):
-        with explained(f"{name}.optimizer()"):
-            optimizer = model.optimizer(1e-3)
-        if not isinstance(optimizer, torch.optim.Optimizer):
-            raise SeqsymError(f"{name}.optimizer() must give one torch optimiser.")
-        with explained(f"A step of {name}'s optimiser"):
-            optimizer.step()
+def _steps_its_scheduler(stepper: Stepper, name: str) -> None:
+    """A scheduler that nothing advances would hold its first rate, which may be zero."""
+    optimization = stepper.optimization
+    if optimization.scheduler or "initial_lr" not in optimization.optimizer.param_groups[0]:
+        return
+    is_kept = any(hasattr(part, "optimizer") for part in optimization.parts().values())
+    if not (is_kept and any(can(stepper.model, hook) for hook in ("before_step", "after_step"))):
+        raise SeqsymError(
+            f"{name}.optimizer() makes a scheduler that seqsym can neither step nor save. "
+            "Return it too, as in `return optimizer, scheduler`."
+        )
+
+
+def _is_scored_as_saved(scored: ScoredModel, run: Run, folder: Path) -> None:
+    """A model that is loaded from its weights must answer as the one that saved them."""
+    save_weights(scored.model, folder)
+    config, given = run.config, _trial_inputs(scored, run.data, step=1)
+    loaded = load_model(run.method, config.task, config.options, folder / WEIGHTS, config.seed)
+    with scoring(scored.model):
+        lost = _differences(scored.model, loaded)
+        before = _answers(scored, (), *given)
+    with scoring(loaded.to(scored.device)):
+        after = _answers(replace(scored, model=loaded), (), *given)
+    for call, answer in before.items():
+        was, now = (x if x.is_complex() else x.double() for x in (answer.cpu(), after[call].cpu()))
+        if was.shape != now.shape or (was - now).norm() > 1e-4 * was.norm():
+            raise SeqsymError(
+                f"{scored.name}.{call}() gives other answers once it is saved and loaded. "
+                f"Its state_dict() leaves out {', '.join(lost[:3]) or 'some of its state'}. "
+                "Keep all that training changes in parameters, or with `register_buffer`."
+            )
+
+
+def _differences(trained: nn.Module, loaded: nn.Module) -> list[str]:
+    """Name the plain attributes and the buffers that two models do not share."""
+    ours, theirs = (dict([*plain_attributes(m), *m.named_buffers()]) for m in (trained, loaded))
+
+    def differs(one: Any, other: Any) -> bool:
+        if isinstance(one, Tensor):
+            return not (isinstance(other, Tensor) and one.cpu().equal(other.cpu()))
+        return isinstance(one, torch.Generator) or (isinstance(one, int | float) and one != other)
+
+    return [key for key, value in ours.items() if differs(value, theirs.get(key))]

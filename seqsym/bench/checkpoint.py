@@ -1,30 +1,36 @@
-"""Saves and loads weights and training state, as safetensors. Nothing here is ever pickled."""
+"""A run's weights, as safetensors, and its checkpoint. Loading either runs no code."""
 
-import hashlib
-import json
+import io
+import pickle
 import random
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
-from numbers import Real
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from seqsym.baselines.method import Task
+from seqsym import migrate
+from seqsym.baselines.method import Task, start_training
 from seqsym.baselines.registry import MethodSpec
 from seqsym.bench.step import Stepper
 from seqsym.errors import SeqsymError
-from seqsym.files import write_file
-from seqsym.scores.model import seeded
+from seqsym.files import atomic_write, write_file
+from seqsym.global_state import as_set_by
+from seqsym.plugins import explained
+from seqsym.scores.model import described, seeded
 from seqsym.settings import Values
 
 WEIGHTS = "weights.safetensors"
-CHECKPOINT = "checkpoint.safetensors"
+CHECKPOINT = "checkpoint.pt"
+OF_THE_DEVICE = ("fused", "foreach", "capturable")
+"""An optimiser chooses these flags for its device, and a run may go on on another."""
 
 
 @dataclass
@@ -32,19 +38,45 @@ class Progress:
     step: int = 0
     seconds: float = 0.0
     compiled: bool = False
+    own_schedule: bool = False
+    """Whether seqsym leaves the learning rate to the method."""
     losses: list[float] = field(default_factory=list)
-    """These are the losses of the steps since the last entry in the log."""
+    """The losses of the steps since the last entry in the log."""
     terms: dict[str, list[float]] = field(default_factory=dict)
-    """These are the named terms of those losses."""
+    """The named terms of those losses."""
     log: list[dict[str, float]] = field(default_factory=list)
 
 
 def save_weights(model: nn.Module, folder: Path) -> None:
-    _write(folder / WEIGHTS, model.state_dict())
+    """Save a model's `state_dict`. It must be in training mode, as it is when it is loaded."""
+    copies = {}
+    for name, value in model.state_dict().items():
+        if not isinstance(value, Tensor):
+            raise SeqsymError(f"{name} is {described(value)}, and weights can hold only tensors.")
+        if value.layout != torch.strided or not _fits_safetensors(value.dtype):
+            raise SeqsymError(
+                f"Weights cannot hold {name}, which is a {value.layout} tensor of {value.dtype}. "
+                "Keep it as a dense one of real numbers, as `torch.view_as_real` gives."
+            )
+        # safetensors takes neither tied weights nor the channels-last layout.
+        copies[name] = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+    write_file(folder / WEIGHTS, save(copies))
+
+
+def _fits_safetensors(dtype: torch.dtype) -> bool:
+    try:
+        return bool(save({"": torch.empty(1, dtype=dtype)}))
+    except (KeyError, SafetensorError):
+        return False
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    return _read(path)[0]
+    try:
+        return {name: tensor.clone() for name, tensor in load_file(path).items()}
+    except SafetensorError as error:
+        raise SeqsymError(
+            f"{path} is damaged ({error}). Put back a good copy, or train again into another --out."
+        ) from None
 
 
 def load_model(
@@ -57,142 +89,127 @@ def load_model(
     if not weights.exists():
         raise SeqsymError(f"There is no {weights}. Its `seqsym bench` command will finish the run.")
     with seeded(seed):
-        model = method.build(task, options)
-    try:
-        model.load_state_dict(read_weights(weights))
-    except RuntimeError as error:
-        raise SeqsymError(f"The weights in {weights} do not fit the method. {error}") from None
-    return model.eval()
+        model, state = method.build(task, options), read_weights(weights)
+        with as_set_by(model), explained(f"Loading {weights} into {method.name}"):
+            # A layer may have other tensors in each mode, as e2cnn's have.
+            if model.state_dict().keys() != state.keys():
+                start_training(model)
+            try:
+                model.load_state_dict(state)
+            except RuntimeError as error:
+                raise SeqsymError(
+                    f"The weights in {weights} do not fit the method. {error}"
+                ) from None
+            model.eval()
+    return model
+
+
+def checkpoints(folder: Path) -> list[Path]:
+    return list(folder.glob("checkpoint.*"))
 
 
 def save_checkpoint(folder: Path, stepper: Stepper, progress: Progress) -> None:
-    tensors: dict[str, Tensor] = {}
     device, numpy = stepper.device, np.random.get_state(legacy=False)
     numpy["state"]["key"] = numpy["state"]["key"].tolist()
-    optimizer = stepper.optimizer.state_dict()
     state = {
-        "model": dict(stepper.model.state_dict()),
-        "optimizer": optimizer["state"],
-        "param_groups": [_plain_values(group) for group in optimizer["param_groups"]],
-        "average": stepper.average,
-        "random": torch.get_rng_state(),
-        "cuda_random": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
-        "numpy_random": numpy,
-        "python_random": random.getstate(),
+        "progress": asdict(progress),
+        "model": stepper.model.state_dict(),
+        "parts": {name: _state_of(part) for name, part in stepper.parts().items()},
+        "random": {
+            "torch": torch.get_rng_state(),
+            "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+            "numpy": numpy,
+            "python": random.getstate(),
+        },
     }
-    outline = json.dumps({"state": _take_tensors(state, tensors), "progress": asdict(progress)})
-    _write(folder / CHECKPOINT, tensors, {"format_version": "1", "outline": outline})
+    for name in _unloadable(state["parts"]):
+        raise SeqsymError(
+            f"A checkpoint cannot hold {name}, in the state of an optimiser or a scheduler. "
+            "Its `state_dict()` may have tensors, numbers and text, in lists and dicts."
+        )
+    with atomic_write(folder / CHECKPOINT) as file:
+        torch.save(state, file)
+
+
+def _state_of(part: Any) -> Values:
+    """Return a `state_dict`, less the values of parameter groups that a new optimiser supplies."""
+    state = _without_numpy(part.state_dict())
+    if "param_groups" in state:
+        state["param_groups"] = [
+            {k: v for k, v in group.items() if k not in OF_THE_DEVICE and not any(_unloadable(v))}
+            for group in state["param_groups"]
+        ]
+    return state
+
+
+def _without_numpy(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _without_numpy(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_without_numpy, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _unloadable(value: Any, name: str = "") -> Iterator[str]:
+    """Name each value that torch would load only by running code."""
+    if type(value) in (dict, list, tuple):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _unloadable(item, f"{name}[{key!r}]" if name else str(key))
+    elif type(value) not in (Tensor, nn.Parameter, bool, int, float, str, type(None)):
+        try:
+            torch.save(value, file := io.BytesIO())
+            torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+        except (pickle.PickleError, AttributeError, TypeError):
+            yield f"{name}, which is {described(value)}"
 
 
 def load_checkpoint(folder: Path, stepper: Stepper) -> Progress:
     """Restore the folder's checkpoint, if it has one."""
-    if not (folder / CHECKPOINT).exists():
+    try:
+        state = _read(folder / CHECKPOINT) or migrate.checkpoint_in(folder)
+    except (ValueError, zipfile.BadZipFile, pickle.UnpicklingError) as error:
+        raise SeqsymError(
+            f"{max(checkpoints(folder), key=lambda path: path.name == CHECKPOINT)} is damaged "
+            f"({str(error).partition('.')[0]}). Delete it, or give --force, to start again."
+        ) from None
+    if state is None:
         return Progress()
-    tensors, metadata = _read(folder / CHECKPOINT)
-    if "outline" not in metadata or not metadata.keys() <= {"format_version", "outline", "sha256"}:
-        raise _damaged(folder / CHECKPOINT, "its header is altered")
-    outline = json.loads(metadata["outline"])
-    state = _put_tensors(outline["state"], tensors)
-    stepper.model.load_state_dict(state["model"])
-    _restore_optimizer(stepper, state["optimizer"], state.get("param_groups", ()))
-    for average, saved in zip(stepper.average, state.get("average", ()), strict=True):
-        average.copy_(saved)
-    torch.set_rng_state(state["random"])
-    if stepper.device.type == "cuda" and state["cuda_random"] is not None:
-        torch.cuda.set_rng_state(state["cuda_random"], stepper.device)
-    if "numpy_random" in state:  # The first release did not keep these two states.
-        version, words, gaussian = state["python_random"]
-        random.setstate((version, tuple(words), gaussian))
-        np.random.set_state(state["numpy_random"])
-    return Progress(**outline["progress"])
+    parts = stepper.parts()
+    for name in state["parts"].keys() - parts.keys():
+        raise SeqsymError(
+            f"The run cannot go on, since the method has no {name} before its first step. "
+            "Make that in `optimizer()`."
+        )
+    with explained("Loading the checkpoint into the model and its optimiser"):
+        stepper.model.load_state_dict(state["model"])
+        for name, saved in state["parts"].items():
+            _restore(parts[name], saved)
+    draws = state["random"]
+    torch.set_rng_state(draws["torch"])
+    if stepper.device.type == "cuda" and draws["cuda"] is not None:
+        torch.cuda.set_rng_state(draws["cuda"], stepper.device)
+    random.setstate(draws["python"] or random.getstate())
+    np.random.set_state(draws["numpy"] or np.random.get_state())
+    return Progress(**state["progress"])
 
 
-def _plain_values(group: Values) -> Values:
-    """Pick the values to save of a parameter group, which may hold an adaptive step size.
-
-    Objects are left out, and so are the flags that an optimiser chooses for its device.
-    """
-
-    def is_plain(value: Any) -> bool:
-        if isinstance(value, dict | list | tuple):
-            return all(map(is_plain, value.values() if isinstance(value, dict) else value))
-        return isinstance(value, Tensor | Real | str | None)
-
-    left_out = {"params", "fused", "foreach", "capturable"}
-    return {key: value for key, value in group.items() if key not in left_out and is_plain(value)}
+def _read(path: Path) -> Values | None:
+    if not path.exists():
+        return None
+    with zipfile.ZipFile(path) as archive:  # torch writes checksums, but does not check them.
+        if archive.testzip():
+            raise ValueError("it does not have the checksums that it records")
+    return torch.load(path, map_location="cpu", weights_only=True)
 
 
-def _restore_optimizer(stepper: Stepper, state: Values, groups: Sequence[Values]) -> None:
-    optimizer = stepper.optimizer
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-    for group, saved in zip(optimizer.param_groups, groups, strict=False):
-        for key, value in saved.items():
-            if isinstance(value, Tensor):
-                value = value.to(getattr(group.get(key), "device", stepper.device))
-            group[key] = tuple(value) if isinstance(group.get(key), tuple) else value
+def _restore(part: Any, saved: Values) -> None:
+    if "param_groups" in saved:
+        new = part.state_dict()["param_groups"]
+        groups: Any = zip_longest(new, saved["param_groups"], fillvalue={})
+        saved = saved | {"param_groups": [fresh | stored for fresh, stored in groups]}
+    part.load_state_dict(saved)
     # Fused optimisers need their state laid out in memory as its parameter is.
-    for parameter, held in optimizer.state.items():
+    for parameter, held in part.state.items() if isinstance(part, torch.optim.Adam) else ():
         for name, value in held.items():
             if isinstance(value, Tensor) and value.ndim == 4 and value.shape == parameter.shape:
                 held[name] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
-
-
-def _take_tensors(value: Any, tensors: dict[str, Tensor], name: str = "") -> Any:
-    """Return `value` as JSON, with its tensors moved to `tensors` and named in their place."""
-    if isinstance(value, Tensor):
-        tensors[name] = value
-        return {"tensor": name}
-    if isinstance(value, dict):
-        return {"dict": [[k, _take_tensors(v, tensors, f"{name}/{k}")] for k, v in value.items()]}
-    if isinstance(value, list | tuple):
-        return [_take_tensors(item, tensors, f"{name}/{n}") for n, item in enumerate(value)]
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _put_tensors(value: Any, tensors: dict[str, Tensor]) -> Any:
-    if isinstance(value, list):
-        return [_put_tensors(item, tensors) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if "tensor" in value:
-        return tensors[value["tensor"]]
-    return {key: _put_tensors(item, tensors) for key, item in value["dict"]}
-
-
-def _write(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
-    # safetensors takes neither tied weights nor the channels-last layout, so each tensor is copied.
-    copies = {
-        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, tensor in tensors.items()
-    }
-    write_file(path, save(copies, metadata and metadata | {"sha256": _hash(copies, metadata)}))
-
-
-def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    try:
-        with safe_open(path, "pt") as file:
-            names, metadata = file.keys(), file.metadata() or {}
-            tensors = {name: file.get_tensor(name).clone() for name in names}
-    except SafetensorError as error:
-        raise _damaged(path, str(error)) from None
-    if "sha256" in metadata and metadata["sha256"] != _hash(tensors, metadata):
-        raise _damaged(path, "it does not have the hash that it records")
-    return tensors, metadata
-
-
-def _hash(tensors: dict[str, Tensor], metadata: dict[str, str]) -> str:
-    digest = hashlib.sha256(metadata.get("outline", "").encode())
-    for name, tensor in sorted(tensors.items()):
-        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        digest.update(tensor.flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
-
-
-def _damaged(path: Path, how: str) -> SeqsymError:
-    if path.name == CHECKPOINT:
-        return SeqsymError(
-            f"{path} is damaged ({how}). Delete it, or give --force, to train from the start."
-        )
-    return SeqsymError(
-        f"{path} is damaged ({how}). Put back a good copy, or train again into another --out."
-    )

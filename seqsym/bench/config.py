@@ -2,11 +2,10 @@
 
 import re
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from seqsym import older
 from seqsym.baselines.method import Task
 from seqsym.baselines.presets import Tier, Training
 from seqsym.code_hash import Code
@@ -19,6 +18,9 @@ from seqsym.settings import Record
 from seqsym.sources.source import SAMPLE, SourceInfo
 
 PROTOCOL_VERSION = 1
+
+NO_SETTINGS = ("source", "network_source", "actions_source", "origin")
+"""A run's settings have these keys too, which no `--set` gives."""
 
 Origin = Literal["bench", "imported", "external"]
 """A model was trained by seqsym, by the authors' code, or by anything else."""
@@ -68,8 +70,7 @@ def _absolute(location: Location) -> str | None:
 class Setup(Record):
     """What is scored, and on what. It is all that is known of a model trained elsewhere."""
 
-    ADDED: ClassVar[tuple[str, ...]] = ("trained_on", "actions_sha256", "white")
-
+    format_version: int = 2
     protocol_version: int = PROTOCOL_VERSION
     dataset: str
     method: str
@@ -87,10 +88,12 @@ class Setup(Record):
     family: Code | None = None
     scores: dict[str, Code] = {}  # noqa: RUF012
     """The user's own scores are listed by name. They are no part of the run's identity."""
+    method_version: int = 1
+    """The version of the built-in method that this is, or inherits from."""
     built_in_sha256: str | None = None
-    """This is the hash of the built-in code that the method is made of."""
+    """A hash of the edits to that method's code, in a checkout that has some."""
     changes: dict[str, Any] = {}  # noqa: RUF012
-    """These changes to the recipe score a trained model on other data than its own."""
+    """These changes to the recipe, or to `method.OPTION`, score a model as it was not trained."""
     trained_on: str | None = None
     """This hash tells which data the model was trained on, if not the data that scores it."""
     actions_sha256: str | None = None
@@ -105,12 +108,26 @@ class Setup(Record):
     def title(self) -> str:
         return f"{self.method} on {self.dataset}, seed {self.seed}"
 
-    def settings(self) -> dict[str, Any]:
-        """Return, in one flat table, all that tells this run from others of its method and data."""
-        code = {"source": self.code.sha256[:12]} if self.code else {}
-        code |= {"network_source": self.network.sha256[:12]} if self.network else {}
-        code |= {"actions_source": self.actions_sha256[:12]} if self.actions_sha256 else {}
-        return self.options | code | ({} if self.origin == "bench" else {"origin": self.origin})
+    def settings(self, trained: bool = True) -> dict[str, Any]:
+        """Return, in one flat table, all that tells this run from others of its method and data.
+
+        A key that has two owners gets them before it, as in `method.clip` and `training.clip`.
+        """
+        ours = {"source": self.code.sha256[:12]} if self.code else {}
+        ours |= {"network_source": self.network.sha256[:12]} if self.network else {}
+        ours |= {"actions_source": self.actions_sha256[:12]} if self.actions_sha256 else {}
+        ours |= {} if self.origin == "bench" else {"origin": self.origin}
+        training = self._training_settings(trained)
+        taken = {*Training.model_fields, *NO_SETTINGS}
+        options = {f"method.{k}" if k in taken else k: v for k, v in self.options.items()}
+        return (
+            options
+            | ours
+            | {f"training.{k}" if k in self.options else k: v for k, v in training.items()}
+        )
+
+    def _training_settings(self, trained: bool) -> dict[str, Any]:
+        return {}
 
     def codes(self) -> list[Code]:
         return [*filter(None, (self.code, self.network, self.family)), *self.scores.values()]
@@ -126,21 +143,26 @@ class Setup(Record):
 class Config(Setup):
     FILE = "config.json"
     CURE = "Delete it, and the run's `seqsym bench` command will write it again."
-    ADDED: ClassVar = ("begun_by",)
+    KIND = "config"
 
     training: Training
+    parts: int = 1
+    """Each batch is taken in this many parts. `training` has it too if it changes the result."""
     begun_by: str | None = None
-    """This version of seqsym began the run. Version 0.1.0 did not record it."""
+    """The version of seqsym that began the run."""
     tensorboard: bool = False
 
-    def folder_in(self, out: Path) -> Path:
-        """Return the run's folder. If its built-in code has been edited, it gets another one."""
-        usual = out / self.folder_name()
-        before = Config.read(usual).built_in_sha256 if (usual / self.FILE).exists() else None
-        edited = out / self.folder_name(self.built_in_sha256)
-        is_same = before in {self.built_in_sha256, *older.BUILT_IN_HASHES}
-        return usual if is_same and not edited.exists() else edited
+    def is_same_run(self, other: "Config") -> bool:
+        """Whether two configs would train the same model, and score it on the same data."""
+        names = ["protocol_version", "dataset", "method", "tier", "dev", "seed"]
+        names += ["method_version", "built_in_sha256"]
+        return (
+            all(getattr(self, name) == getattr(other, name) for name in names)
+            and self.settings() == other.settings()
+            and self.data.core().identity() == other.data.core().identity()
+        )
 
-    def settings(self) -> dict[str, Any]:
+    def _training_settings(self, trained: bool) -> dict[str, Any]:
+        used = None if trained else {"select", "batch_size"}
         size = {"paper.width": self.task.width, "paper.blocks": self.task.blocks}
-        return super().settings() | self.training.model_dump() | size
+        return self.training.model_dump(include=used) | size

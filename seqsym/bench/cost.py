@@ -9,12 +9,12 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from seqsym.baselines.method import Task, can
+from seqsym.baselines.method import Task, can, total
 from seqsym.baselines.registry import MethodSpec
-from seqsym.bench.checkpoint import CHECKPOINT
+from seqsym.bench.checkpoint import checkpoints
 from seqsym.bench.run import Run, has_something_to_train
-from seqsym.bench.step import total
 from seqsym.files import check_disk
+from seqsym.global_state import as_set_by
 from seqsym.scores.model import seeded
 
 OTHER_BYTES = 10_000_000
@@ -45,8 +45,8 @@ def training_flops(run: Run) -> int | None:
 @cache
 def _step_flops(method: MethodSpec, task: Task, options: str, batch_size: int) -> int | None:
     try:
-        with torch.device("meta"):
-            return step_flops(method.build(task, json.loads(options)), task, batch_size)
+        with torch.device("meta"), as_set_by(model := method.build(task, json.loads(options))):
+            return step_flops(model, task, batch_size)
     except Exception:
         return None
 
@@ -73,13 +73,13 @@ def built(run: Run) -> nn.Module:
 
 
 def dry_run(runs: Sequence[Run]) -> Iterator[str]:
-    """Yield a line for each run, with its state, its cost, its standing and its folder."""
+    """Yield a line for each run: its state, its cost, whether it is standard, and its folder."""
     # This also refuses a model that cannot be built.
     kinds = {run.kind: run for run in runs}
     trains = {kind: has_something_to_train(built(run)) for kind, run in kinds.items()}
     width = max(len(run.title) for run in runs)
     for run in runs:
-        state = "begun" if (run.folder / CHECKPOINT).exists() else "to do"
+        state = "begun" if checkpoints(run.folder) else "to do"
         state = "no source" if run.data.missing else "done" if run.finished else state
         training, reasons = run.config.training, run.departures()
         cost = f"{training.steps:>7,} steps  {training.sequences:>9,} sequences"

@@ -10,9 +10,9 @@ from pathlib import Path
 import torch
 
 from seqsym.baselines.method import Task, can
-from seqsym.baselines.untrained import untrained
+from seqsym.baselines.untrained import BLURRED_LAST, untrained
 from seqsym.bench.config import DataConfig
-from seqsym.code_hash import built_in_hash
+from seqsym.code_hash import built_in_hashes
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
 from seqsym.files import cache_dir, json_hash, write_file
@@ -218,17 +218,32 @@ class RunData:
 
     @cached_property
     def baselines(self) -> dict[str, Metrics]:
-        """The no-training baselines' scores are the same for every run, so the cache keeps them."""
-        val, code = self.split("val"), built_in_hash(untrained.__module__)
-        key = [self.config.identity(), self.fingerprints, val is None, code]
+        """The scores of the no-training baselines, on `test` and `long`."""
+        return self._baselines(("test", "long"), self.fingerprints)
+
+    @cached_property
+    def blur_on_val(self) -> dict[str, Metrics]:
+        """The one baseline of a run with --dev."""
+        if (val := self.split("val")) is None:
+            return {}
+        return self._baselines(("val",), fingerprint(val).frames_and_labels, only=BLURRED_LAST)
+
+    def _baselines(
+        self, names: tuple[str, ...], frames: object, only: str = ""
+    ) -> dict[str, Metrics]:
+        """These scores are the same for every run on the same `frames`, so the cache keeps them."""
+        val, code = self.split("val"), built_in_hashes(untrained.__module__)
+        key = [self.config.identity(), frames, val is None, code]
         kept = cache_dir() / "baselines" / f"{json_hash(key)[:32]}.json"
         with suppress(OSError, ValueError):
             return json.loads(kept.read_bytes())
-        splits = {name: split for name in ("test", "long") if (split := self.split(name))}
+        splits = {name: split for name in names if (split := self.split(name))}
         scores: dict[str, Metrics] = {}
         train = self.required("train")
         # Shards may have no val, and no source to render it from.
         for baseline, model in untrained(train, val or train).items():
+            if only not in ("", baseline):
+                continue
             scored = ScoredModel(model, baseline, self.recipe.context, torch.device("cpu"))
             scores[baseline] = {
                 name: {"prediction_error": prediction_error(scored, split)}

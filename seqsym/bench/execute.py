@@ -2,10 +2,14 @@
 
 import torch
 
+from seqsym.baselines.method import start_training
 from seqsym.bench import machine
-from seqsym.bench.checkpoint import CHECKPOINT, save_weights
+from seqsym.bench.check import check_calls
+from seqsym.bench.checkpoint import Progress, checkpoints, save_weights
+from seqsym.bench.config import Config
+from seqsym.bench.optimizer import OwnSchedule
 from seqsym.bench.rescore import rescore
-from seqsym.bench.result import Result
+from seqsym.bench.result import Cost, Result
 from seqsym.bench.run import Run, has_something_to_train
 from seqsym.bench.scoring import score, write_result
 from seqsym.bench.train import Diverged, train
@@ -13,6 +17,7 @@ from seqsym.console import duration, notice
 from seqsym.files import exclusive
 from seqsym.plugins import keep_copies
 from seqsym.scores.model import ScoredModel, seeded
+from seqsym.scores.score import Scores
 
 
 def has_work(run: Run) -> bool:
@@ -45,10 +50,9 @@ def execute(run: Run, device: torch.device, force: bool = False) -> Result:
 
 def _only_score(run: Run, model: ScoredModel) -> Result:
     notice(f"{run.title}: it has nothing to train. Scoring, into {run.folder}")
-    save_weights(model.model, run.folder)
-    scores, cost = score(model, run.data, run.config, run.folder), run.cost(model.model)
-    cost.hardware = machine.hardware(model.device)
-    return write_result(run.config, run.data, cost, scores, run.folder)
+    save_weights(start_training(model.model), run.folder)
+    scores = _scores_of_saved_weights(run, model.device)
+    return write_result(run.config, run.data, _cost(run, model), scores, run.folder)
 
 
 def _train_and_score(run: Run, model: ScoredModel) -> Result:
@@ -58,20 +62,49 @@ def _train_and_score(run: Run, model: ScoredModel) -> Result:
         notice(f"It will not be standard: {'; '.join(reasons)}.")
 
     try:
-        state = train(model, config, run.data, folder)
+        state = _trained(run, model)
     except Diverged as diverged:
         notice(f"Diverged by step {diverged.state.step:,}. A lower `--set lr=…` may help.")
         state, scores = diverged.state, None
     else:
-        save_weights(model.model, folder)
         notice(f"Trained in {duration(state.seconds)}. Scoring.")
-        scores = score(model, run.data, config, folder)
+        scores = _scores_of_saved_weights(run, model.device)
 
-    cost = run.cost(model.model)
+    cost = _cost(run, model)
     cost.training_seconds, cost.compiled = state.seconds, state.compiled
-    cost.hardware = machine.hardware(model.device)
     cost.precision = machine.precision(config.training, model.device)
+    config = _unscheduled(config) if state.own_schedule else config
     result = write_result(config, run.data, cost, scores, folder)
-    if scores:
-        (folder / CHECKPOINT).unlink()
+    for path in checkpoints(folder) if scores else ():
+        path.unlink()
     return result
+
+
+def _trained(run: Run, model: ScoredModel) -> Progress:
+    """Train the model, or else a new one if it turns out to set its own learning rate."""
+    try:
+        return train(model, run.config, run.data, run.folder)
+    except OwnSchedule:
+        notice(
+            f"{run.config.method} sets its own learning rate, so it starts again without the "
+            "preset's schedule. `--set schedule=constant` says so from the start."
+        )
+    run.clear()
+    with seeded(run.config.seed):
+        return train(run.untrained(model.device), _unscheduled(run.config), run.data, run.folder)
+
+
+def _unscheduled(config: Config) -> Config:
+    training = config.training.model_copy(update={"schedule": "constant"})
+    return config.model_copy(update={"training": training})
+
+
+def _scores_of_saved_weights(run: Run, device: torch.device) -> Scores:
+    model = run.trained(device)
+    if run.method.code or run.method.network:
+        check_calls(model, run.data)
+    return score(model, run.data, run.config, run.folder)
+
+
+def _cost(run: Run, model: ScoredModel) -> Cost:
+    return run.cost(model.model).model_copy(update={"hardware": machine.hardware(model.device)})

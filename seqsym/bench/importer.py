@@ -127,7 +127,7 @@ def import_run(logdir: Path, out: Path, changes: Values | None = None) -> Config
     given = arguments.model_dump(exclude_none=True)
     given |= theirs.training_loop.args.model_dump(include={"temp"}, exclude_none=True)
     options = {ours: given[key] for key, ours in OPTIONS.items() if key in given}
-    preset = load_preset(method, "paper")
+    preset = load_preset(method, "paper").training
     training = Training(
         steps=max(1, step),
         batch_size=theirs.batchsize,
@@ -149,6 +149,7 @@ def import_run(logdir: Path, out: Path, changes: Values | None = None) -> Config
             {k: v for k, v in options.items() if k in method.options.model_fields}
         ),
         training=training,
+        method_version=method.version,
     )
     with seeded(0):
         model = method.build(config.task, config.options)

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqsym.baselines.method import frame_error
+from seqsym.baselines.method import frame_error, total
 from seqsym.bench.checkpoint import Progress
 from seqsym.bench.config import Config
 from seqsym.bench.data import RunData
-from seqsym.bench.step import Stepper, total
+from seqsym.bench.step import Stepper
 from seqsym.console import Bar, duration, notice, progress
 from seqsym.errors import needs_extra
 from seqsym.files import write_file
@@ -62,11 +62,10 @@ class Log:
     def write(self, state: Progress, frames: Tensor) -> None:
         """Write an entry for the steps since the last one. `frames` is their last batch."""
         training, since = self.stepper.training, state.step - len(state.losses)
-        rate = self.stepper.peaks[0] * training.rate(state.step - 1)
         entry = {
             "step": state.step,
             "loss": fmean(state.losses),
-            "lr": rate,
+            "lr": self.stepper.optimization.rate,
             "seconds": state.seconds,
         }
         entry |= {f"loss_{k}" if k in NOT_TERMS else k: fmean(v) for k, v in state.terms.items()}
@@ -98,8 +97,9 @@ class Log:
     def _looking(self) -> Iterator[None]:
         """Put in the weights that would be scored now, and afterwards leave training as it was."""
         buffers = [(buffer, buffer.clone()) for buffer in self.model.model.buffers()]
-        with scoring(self.model.model), self.stepper.averaged():
+        with self.stepper.scored_weights(), scoring(self.model.model):
             yield
+        with torch.no_grad():
             for buffer, before in buffers:
                 buffer.copy_(before)
 

@@ -1,19 +1,20 @@
 """From what a user asks for to the runs that it stands for."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
 
-from seqsym import __version__, older
+from seqsym import __version__
 from seqsym.baselines.presets import (
-    STEP_RULES,
+    TRAINING_KEYS,
+    Layer,
     Preset,
     Tier,
-    Training,
     unused_options,
 )
 from seqsym.baselines.registry import MethodSpec, find_method, registered
@@ -21,13 +22,14 @@ from seqsym.bench.config import Config, Paths
 from seqsym.bench.data import RunData
 from seqsym.bench.find_data import DEFAULT_DATASET, NeedsShards, find_data, holds
 from seqsym.bench.log import summary_writer
-from seqsym.bench.resolve import UNWRITTEN, Resolved, resolve
+from seqsym.bench.resolve import Resolved, resolve
+from seqsym.bench.result import Result
 from seqsym.bench.run import Run
 from seqsym.bench.scoring import own_scores
 from seqsym.bench.standard import PAPER_SEEDS
 from seqsym.code_hash import Code
 from seqsym.console import notice
-from seqsym.errors import SeqsymError, unknown
+from seqsym.errors import SeqsymError
 from seqsym.generators.catalog import (
     built_in,
     load_recipe,
@@ -35,7 +37,7 @@ from seqsym.generators.catalog import (
     recipe_class,
 )
 from seqsym.generators.data import Locations
-from seqsym.settings import Values
+from seqsym.settings import Values, by_owner, qualified
 from seqsym.shards.read import read_manifest
 
 Item = TypeVar("Item")
@@ -64,8 +66,6 @@ class Request:
     scores: Sequence[Any] = ()
     """These scores of the user's own are computed beside the built-in ones."""
     tensorboard: bool = False
-    force: bool = False
-    """If this is true, every run starts afresh, even if an older release began it."""
 
     @property
     def whole_paper(self) -> bool:
@@ -83,29 +83,26 @@ class Request:
         return names or ([] if self.data else [DEFAULT_DATASET[self.tier]])
 
     @cached_property
-    def option_keys(self) -> set[str]:
-        return {key for method in self.method_specs for key in method.options.model_fields}
-
-    @cached_property
-    def recipe_keys(self) -> set[str]:
-        """These `--set` keys belong to a recipe.
-
-        If a method has an option of the same name as a newer recipe key, the method gets it.
-        """
+    def owners(self) -> dict[str, set[str]]:
+        """The keys that `--set` can give to the training, to a method and to a recipe."""
         recipes = [recipe_class(name) for name in self._dataset_names]
         recipes += [type(read_manifest(self.data).parsed_recipe())] if self.data else []
-        keys = {key for recipe in recipes for key in recipe.model_fields}
-        return keys - (
-            self.option_keys & {key for recipe in recipes for key in recipe.added_keys()}
-        )
+        return {
+            "training": set(TRAINING_KEYS),
+            "method": {key for method in self.method_specs for key in method.options.model_fields},
+            "recipe": {key for recipe in recipes for key in recipe.model_fields},
+        }
 
     def is_recipe_key(self, key: str) -> bool:
-        table, dot, _ = key.partition(".")
-        return table in self.recipe_keys or bool(dot and table in self.option_keys)
+        return qualified(key, self.owners).startswith("recipe.")
 
-    def changes(self, to_recipe: bool) -> list[Values]:
-        """List each combination of the recipe's settings, or else of all the other settings."""
-        chosen = {k: v for k, v in self.settings.items() if self.is_recipe_key(k) == to_recipe}
+    @cached_property
+    def _owned(self) -> dict[str, Values]:
+        return by_owner(self.settings, self.owners)
+
+    def changes(self, owner: str) -> list[Values]:
+        """List each combination of one owner's settings."""
+        chosen = self._owned[owner]
         return [dict(zip(chosen, values, strict=True)) for values in product(*chosen.values())]
 
     def leave_out(self, reason: str) -> None:
@@ -117,7 +114,7 @@ class Request:
     def each_dataset(self) -> Iterator[RunData]:
         """The shards serve for the dataset that they hold, and the other datasets are rendered."""
         names, shards = self._dataset_names, self.data
-        for changes in self.changes(to_recipe=True):
+        for changes in self.changes("recipe"):
             held = [name for name in names if shards and holds(shards, load_recipe(name, changes))]
             if shards and not held:  # If a dataset is named, `find_data` refuses these shards.
                 yield find_data(next(iter(names), None), self.tier, changes, self.locations, shards)
@@ -139,7 +136,7 @@ def plan(request: Request) -> list[Run]:
     The runs that lack a source are among them, and `RunData.missing` tells which they are.
     """
     methods, scores = request.method_specs, own_scores(request.scores)
-    _check_keys(request)
+    _check_seeds(request.seeds)
     if request.tensorboard:
         summary_writer()
     for method in methods:
@@ -148,56 +145,39 @@ def plan(request: Request) -> list[Run]:
                 f"{method.name} does not take {', '.join(unused)} from {method.preset}'s preset, "
                 "so it has the defaults. To take them, pass `**options` on to the base class."
             )
-    pairs = product(request.each_dataset(), methods)
-    runs = {
-        run.folder: run for data, method in pairs for run in _runs(request, method, data, scores)
-    }
+    stored, runs = _stored_in(request.out), {}
+    for data, method in product(request.each_dataset(), methods):
+        for settings in _settings(request, method, data):
+            for seed in request.seeds or DEFAULT_SEEDS[request.tier]:
+                config = _config(request, settings, data, seed, scores)
+                run = _placed(config, settings.method, data, request.out, stored)
+                runs[run.folder] = run
     if not runs:
         raise SeqsymError("That leaves nothing to run.")
     return list(runs.values())
 
 
-def _check_keys(request: Request) -> None:
-    known = request.option_keys | {*Training.model_fields, *STEP_RULES}
-    for key, values in request.settings.items():
-        if key in UNWRITTEN and list(values) == [UNWRITTEN[key]]:
-            continue  # A row's command turns every prior off, whether its method has it or not.
-        if key in request.option_keys and request.is_recipe_key(key):
-            raise SeqsymError(f"'{key}' is a key of recipes too. Rename the method's option.")
-        if key not in known and not request.is_recipe_key(key):
-            raise unknown("setting", key, sorted(known | request.recipe_keys))
-    for seed in request.seeds:
+def _check_seeds(seeds: Sequence[int]) -> None:
+    for seed in seeds:
         if not (isinstance(seed, Integral) and 0 <= int(seed) < 2**63):
             raise SeqsymError(f"A seed must be a whole number from 0 to 2⁶³ − 1, not {seed}.")
 
 
-def _runs(
-    request: Request, method: MethodSpec, data: RunData, scores: dict[str, Code]
-) -> Iterator[Run]:
+def _settings(request: Request, method: MethodSpec, data: RunData) -> Iterator[Resolved]:
     if request.whole_paper and method.name not in methods_in_paper(data.recipe.name):
         return
     if reason := method.unsuitable(data.task) or method.unsuitable_data(data.recipe):
         request.leave_out(f"{method.name} cannot run on {data.recipe.name}: {reason}.")
         return
-    as_before = {key: value for key, value in older.COMPACT.items() if not method.claims(key)}
-    for changes in request.changes(to_recipe=False):
-        if older.is_printed_command(changes):
-            changes |= as_before
-        settings = resolve(method, data, request.tier, request.preset, changes)
-        # The steps are passed on, so that any notice about them is given only once.
-        amounts = {"steps": settings.training.steps, "batch_size": settings.training.batch_size}
-        given = {k: v for k, v in changes.items() if k != "sequences" or method.claims(k)}
-        before = resolve(method, data, request.tier, request.preset, as_before | given | amounts)
-        for seed in request.seeds or DEFAULT_SEEDS[request.tier]:
-            today, then = (_run(request, one, data, seed, scores) for one in (settings, before))
-            yield today if request.force else _begun_by_older_release(today, then) or today
+    for training, options in product(request.changes("training"), request.changes("method")):
+        yield resolve(method, data, request.tier, request.preset, Layer(training, options))
 
 
-def _run(
+def _config(
     request: Request, settings: Resolved, data: RunData, seed: int, scores: dict[str, Code]
-) -> Run:
+) -> Config:
     method, family = settings.method, data.recipe._plugin
-    config = Config(
+    return Config(
         dataset=data.recipe.name,
         method=method.name,
         tier=request.tier,
@@ -207,11 +187,13 @@ def _run(
         data=data.config,
         task=data.task,
         training=settings.training,
-        options=settings.written_options(),
+        parts=settings.parts,
+        options=settings.options,
         code=method.code,
         network=method.network.code if method.network else None,
         family=family.code if family else None,
         scores=scores,
+        method_version=method.version,
         built_in_sha256=method.built_in_sha256,
         begun_by=__version__,
         tensorboard=request.tensorboard,
@@ -220,21 +202,38 @@ def _run(
         declares=method.declares,
         paths=Paths.of(data.locations, data.folder),
     )
-    return Run(config, method, data, config.folder_in(request.out))
 
 
-def _begun_by_older_release(today: Run, then: Run) -> Run | None:
-    """Return the run that the same command began in an older release, whose presets differed."""
-    if not (then.folder / Config.FILE).exists():
-        return None
-    stored = Config.read(then.folder)
-    is_older = stored.begun_by is None and stored.built_in_sha256 in older.BUILT_IN_HASHES
-    if not is_older or (today.folder.exists() and today.folder != then.folder):
-        return None
-    if today.folder != then.folder:
-        notice(
-            f"{then.title} was begun by an older seqsym, and keeps the settings that it began "
-            "with. To train it with today's, give --force or another --out."
-        )
-    kept = {"built_in_sha256": stored.built_in_sha256, "begun_by": None}
-    return replace(then, config=then.config.model_copy(update=kept))
+def _stored_in(out: Path) -> dict[Path, Config]:
+    """Read the configs of the runs in a folder, with those of finished runs first."""
+    stored, folders = {}, [path.parent for path in out.glob(f"*/{Config.FILE}")]
+    for folder in sorted(folders, key=lambda one: (not (one / Result.FILE).exists(), one)):
+        try:
+            stored[folder] = Config.read(folder)
+        except (SeqsymError, OSError) as error:
+            notice(f"{folder} is passed over. {error}")
+    return stored
+
+
+def _placed(
+    config: Config, method: MethodSpec, data: RunData, out: Path, stored: Mapping[Path, Config]
+) -> Run:
+    """Give a run the folder that already holds it, whatever its name, or else a new one."""
+    for folder, found in stored.items():
+        if (found.method, found.seed, found.dataset) != (
+            config.method,
+            config.seed,
+            config.dataset,
+        ):
+            continue
+        # An option that the stored run does not name has its default.
+        with suppress(SeqsymError):
+            options = method.resolve(found.options)
+            if config.is_same_run(found.model_copy(update={"options": options})):
+                return Run(
+                    config.model_copy(update={"begun_by": found.begun_by}), method, data, folder
+                )
+    folder = out / config.folder_name(config.method_version, config.built_in_sha256)
+    if (folder / Config.FILE).exists() and not config.is_same_run(Config.read(folder)):
+        raise SeqsymError(f"{folder} holds another run. Move it, or choose another --out.")
+    return Run(config, method, data, folder)

@@ -11,33 +11,43 @@ from seqsym.bench.run import OTHER_DATA, Run, check_frames
 from seqsym.bench.scoring import OTHER_CODE, score, write_result
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
-from seqsym.files import exclusive
+from seqsym.files import exclusive, json_hash
 from seqsym.generators.catalog import parse_recipe
 from seqsym.scores.score import Metrics, Scores
-from seqsym.scores.suite import OWN, disagreements, without_redefined
-from seqsym.settings import Values, merge
+from seqsym.scores.suite import OWN, disagreements
+from seqsym.settings import Values, by_owner, merge
 
 UNREPEATABLE = (
     "It may learn state outside its weights and buffers, or read a file that has changed."
 )
 
 
-def on_other_data(run: Run, changes: Values) -> Run:
-    """Return the same trained model, with changes to the recipe that it will be scored on."""
-    recipe = run.data.recipe
-    values = merge(recipe.model_dump(mode="json", by_alias=True), changes)
-    locations = run.data.locations.matching(run.config.data.sources)
-    data = RunData(parse_recipe(values, "--set", recipe._plugin), locations)
-    check_frames(run.config, data)
-    config = run.config.model_copy(update={"data": data.config, "changes": changes, "dev": False})
-    return replace(run, config=config, data=data)
+def with_changes(run: Run, changes: Values) -> Run:
+    """Return the same trained weights, with changes to the recipe or to the method's options."""
+    recipe, data = run.data.recipe, run.data
+    owners = {"recipe": dict(recipe).keys(), "method": run.method.options.model_fields}
+    to_recipe, options = by_owner(changes, owners).values()
+    if "network" in options:
+        raise SeqsymError("A run's weights belong to its network. Name its code with --network.")
+    if to_recipe:
+        values = merge(recipe.model_dump(mode="json", by_alias=True), to_recipe)
+        locations = run.data.locations.matching(run.config.data.sources)
+        data = RunData(parse_recipe(values, "--set", recipe._plugin), locations)
+        check_frames(run.config, data)
+    changed = {
+        "data": data.config,
+        "options": run.method.resolve(run.config.options | options),
+        "changes": to_recipe | {f"method.{key}": value for key, value in options.items()},
+        "dev": False,
+    }
+    return replace(run, config=run.config.model_copy(update=changed), data=data)
 
 
 def rescore(run: Run, device: torch.device) -> Result:
     """Score the run's stored weights.
 
-    A result on other data than the run's own goes into a folder inside the run's. A result on its
-    own data is checked against the first one, which gains only the scores that it lacked.
+    A result on other data, or with other options, goes into a folder inside the run's. Any other
+    is checked against the first one, which gains only the scores that it lacked.
     """
     stored, first = Config.read(run.folder), Result.read(run.folder) if run.finished else None
     is_other_data = stored.data.core().identity() != run.config.data.core().identity()
@@ -47,7 +57,10 @@ def rescore(run: Run, device: torch.device) -> Result:
     model = run.trained(device)
     run.data.check()
 
-    folder = run.folder / OTHER_DATA / run.config.data.identity()[:10] if apart else run.folder
+    name = run.config.data.identity()
+    if any(key.startswith("method.") for key in run.config.changes):
+        name = json_hash([name, run.config.options])
+    folder = run.folder / OTHER_DATA / name[:10] if apart else run.folder
     with exclusive(folder):
         notice(f"{run.title}: scoring, into {folder}" if apart else f"{run.title}: scoring.")
         scores = score(model, run.data, run.config, run.folder)
@@ -81,9 +94,8 @@ def _add_to(first: Result, run: Run, stored: Config, scores: Scores) -> Result:
         notice(f"It is {OTHER_CODE}, and agrees. Nothing is stored.")
         return first
 
-    kept, redefined = without_redefined(kept, scores.metrics)
-    for name in redefined:
-        notice(f"The {name} had an older definition, so the new value replaces it.")
+    if names := sorted({name for scores in first.superseded.values() for name in scores}):
+        notice(f"The definition of {', '.join(names)} was corrected, so the new value replaces it.")
     for split, values in kept.items():
         if values:
             scores.metrics[split] = scores.metrics.get(split, {}) | values

@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +42,7 @@ class Cost(BaseModel):
 class _Heading(Record):
     """What a reader of the file should see first."""
 
+    format_version: int = 2
     protocol_version: int
     dataset: str
     method: str
@@ -50,13 +51,15 @@ class _Heading(Record):
     status: Literal["finished", "diverged"] = "finished"
     standard: bool
     reasons: list[str]
-    """These are the reasons why the run is not standard."""
+    """Why the run is not standard."""
+    other_sources: list[str] = []  # noqa: RUF012
+    """The sources that alone keep the run from being standard, and so may be near copies."""
 
 
 class Result(Cost, _Heading):
     """What a run found. It has every field of result.json, which the manual's Formats lists."""
 
-    ADDED: ClassVar[tuple[str, ...]] = ("trained_on", "readout_sha256")
+    KIND = "result"
     FILE = "result.json"
     CURE = (
         "Delete it, and score the run again: with `seqsym eval` on its folder, or with "
@@ -69,9 +72,11 @@ class Result(Cost, _Heading):
     declares: list[str] = []
     settings: dict[str, Any]
     source_sha256: str | None = None
+    method_version: int = 1
     built_in_sha256: str | None = None
+    """A hash of the edits to the built-in code, in a checkout that had some."""
     changes: dict[str, Any] = {}
-    """This scoring made these changes to the recipe that the model was trained on."""
+    """This scoring made these changes to the recipe, or to `method.OPTION`."""
     trained_on: str | None = None
     """This hash tells which data the model was trained on, if not the data that scored it."""
     readout_sha256: str | None = None
@@ -82,6 +87,8 @@ class Result(Cost, _Heading):
     data: DataSummary
     metrics: dict[str, dict[str, Any]]
     """Scores go by split and then by name, as in `metrics["test"]["equivariance_error"][0]`."""
+    superseded: dict[str, dict[str, Any]] = {}
+    """Scores of a definition that has since been corrected. `seqsym eval` replaces them."""
     baselines: dict[str, dict[str, dict[str, Any]]]
     """Each no-training baseline has metrics of the same form, on the same data."""
     skipped: dict[str, str] = {}
@@ -107,10 +114,19 @@ class Result(Cost, _Heading):
         return f"{self.method} on {self.dataset}, seed {self.seed}"
 
     @property
-    def network(self) -> str:
-        name = str(self.settings.get("network", ""))
+    def network_words(self) -> list[str]:
+        """The name of the run's network, and a word for each prior that a reader should know of."""
         priors = {"centring": "centred", "background": "background path"}
-        return ", ".join([name, *(word for key, word in priors.items() if self.settings.get(key))])
+        name = [str(self.settings["network"])] if "network" in self.settings else []
+        return [*name, *(word for key, word in priors.items() if self.settings.get(key))]
+
+    @property
+    def network(self) -> str:
+        return ", ".join(self.network_words)
+
+    def setting(self, owner: str, key: str) -> Any:
+        """Return a setting of "training" or of the "method", or None if the run lacks it."""
+        return self.settings.get(f"{owner}.{key}", self.settings.get(key))
 
     def pair_errors(self) -> dict[str, NDArray[np.float32]]:
         """Read the headline errors of each test sequence, if the run's folder has them."""

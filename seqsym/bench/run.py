@@ -12,7 +12,7 @@ from torch import nn
 from seqsym.baselines.method import count_parameters
 from seqsym.baselines.networks import NETWORKS
 from seqsym.baselines.registry import MethodSpec, find_method, recall_method
-from seqsym.bench.checkpoint import CHECKPOINT, WEIGHTS, load_model
+from seqsym.bench.checkpoint import WEIGHTS, checkpoints, load_model
 from seqsym.bench.config import Config, Paths
 from seqsym.bench.data import RunData
 from seqsym.bench.log import LOG, TENSORBOARD
@@ -100,8 +100,10 @@ class Run:
 
     def clear(self) -> None:
         """Delete all that the run has done. The caller holds the folder's lock."""
-        for name in (Result.FILE, CHECKPOINT, WEIGHTS, READOUT, LOG, PAIR_ERRORS):
+        for name in (Result.FILE, WEIGHTS, READOUT, LOG, PAIR_ERRORS):
             (self.folder / name).unlink(missing_ok=True)
+        for path in checkpoints(self.folder):
+            path.unlink()
         for name in (FIGURES, TENSORBOARD, OTHER_DATA):
             shutil.rmtree(self.folder / name, ignore_errors=True)
 

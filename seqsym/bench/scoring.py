@@ -11,14 +11,13 @@ import torch
 from torch import nn
 
 from seqsym.baselines.method import OnArrays, Task
-from seqsym.baselines.presets import Training
 from seqsym.baselines.untrained import UNTRAINED
 from seqsym.bench import machine
 from seqsym.bench.config import Setup
 from seqsym.bench.data import RunData
 from seqsym.bench.readout import READOUT, train_readout
 from seqsym.bench.result import PAIR_ERRORS, Cost, DataSummary, Result
-from seqsym.bench.standard import data_departures, training_departures
+from seqsym.bench.standard import data_departures, other_sources, training_departures
 from seqsym.code_hash import Code
 from seqsym.console import notice
 from seqsym.files import atomic_write, write_file
@@ -28,8 +27,6 @@ from seqsym.scores.suite import BUILT_IN, SCORES, score_model
 from seqsym.settings import Values
 
 OTHER_CODE = "scored with other code than it was trained with"
-UNUSED = Training.model_fields.keys() - {"select", "batch_size"}
-"""A run that has nothing to train makes no use of these settings."""
 
 
 def for_scoring(
@@ -87,7 +84,7 @@ def score(
 
 def _asked_for(model: ScoredModel, data: RunData, setup: Setup, folder: Path | None) -> Scores:
     own = [SCORES.recall(name, code, folder) for name, code in setup.scores.items()]
-    if setup.changes:
+    if any(not key.startswith("method.") for key in setup.changes):
         # A changed recipe does not know what training showed, so nothing in it is unseen.
         return score_model(model, data.split, own, [name for name in BUILT_IN if name != "unseen"])
     if not setup.dev:
@@ -123,18 +120,18 @@ def write_result(
     about_data = data_departures(setup, data)
     departures = [*about_data, *training_departures(setup, data, cost.training_sequences), *reasons]
     departures += [OTHER_CODE] if first and OTHER_CODE in first.reasons else []
-    found, settings = scores or Scores(), setup.settings()
-    if cost.steps == 0:  # Nothing was trained, so the settings of training mean nothing.
-        settings = {key: value for key, value in settings.items() if key not in UNUSED}
-    baselines = first.baselines if first else {}
-    if not setup.dev and baselines.keys() != set(UNTRAINED):
-        baselines = data.baselines | baselines  # An older result gains those that it lacks.
+    found, baselines = scores or Scores(), first.baselines if first else {}
+    if setup.dev:
+        baselines = data.blur_on_val
+    elif baselines.keys() != set(UNTRAINED):
+        baselines = data.baselines | baselines
     result = Result(
         **setup.model_dump(include=Result.model_fields.keys() - {"data"}),
         **dict(cost),
         status="finished" if scores else "diverged",
         standard=not departures,
         reasons=departures,
+        other_sources=other_sources(setup, data.recipe, departures),
         metrics=found.metrics,
         maps=found.maps,
         skipped=found.skipped,
@@ -147,7 +144,7 @@ def write_result(
             sources=setup.data.sources,
             fingerprints={} if setup.dev else data.fingerprints,
         ),
-        settings=first.settings if first else settings,
+        settings=first.settings if first else setup.settings(trained=cost.steps != 0),
         source_sha256=setup.code.sha256 if setup.code else None,
         date=first.date if first else date.today().isoformat(),
         versions=first.versions if first else machine.versions(),

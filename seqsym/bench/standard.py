@@ -35,16 +35,30 @@ def data_departures(setup: Setup, data: RunData) -> list[str]:
 
     if data.missing:
         return reasons + _scoring_departures(data, standard)
-    wants_sample = setup.tier == "quick" and recipe.HAS_SAMPLE
-    for role, source in setup.data.sources.items():
-        if source.is_sample != wants_sample or not source.published:
-            wanted = "the embedded sample" if wants_sample else "the published source"
-            reasons.append(f"{source.name} is not {wanted} of {role}")
-
+    reasons += source_departures(setup, recipe).values()
     sizes = _scoring_departures(data, standard)
     return reasons + sizes or fingerprint_departures(
         setup.dataset, setup.data.sources, data.fingerprints
     )
+
+
+def source_departures(setup: Setup, recipe: Recipe) -> dict[SourceInfo, str]:
+    """Say of each source that is not its tier's why it is not."""
+    wants_sample = setup.tier == "quick" and recipe.HAS_SAMPLE
+    wanted = "the embedded sample" if wants_sample else "the published source"
+    return {
+        source: f"{source.name} is not {wanted} of {role}"
+        for role, source in setup.data.sources.items()
+        if source.is_sample != wants_sample or not source.published
+    }
+
+
+def other_sources(setup: Setup, recipe: Recipe, reasons: list[str]) -> list[str]:
+    """Name the sources that are a run's only `reasons`, if they may be near copies."""
+    departures = source_departures(setup, recipe)
+    may_be_copies = all(s.name in recipe.NEAR_COPIES or not s.published for s in departures)
+    are_all = reasons == list(departures.values())
+    return [source.name for source in departures] if may_be_copies and are_all else []
 
 
 def budget(recipe: Recipe, tier: Tier, method: str) -> int:

@@ -1,33 +1,26 @@
 """One training step, tuned for its device. Nothing in it waits for a GPU."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.swa_utils import AveragedModel
 
 from seqsym import ranks
-from seqsym.baselines import warmup
-from seqsym.baselines.method import can, is_gpu_ready
-from seqsym.baselines.muon import Muon
-from seqsym.baselines.networks import Autoencoder
-from seqsym.baselines.networks.background import LESSON
-from seqsym.baselines.networks.layers import MixedPrecision
+from seqsym.baselines.method import Loss, can, is_gpu_ready, total
+from seqsym.baselines.networks.layers import AuxiliaryLoss, MixedPrecision
+from seqsym.baselines.predictor import choose_loss
 from seqsym.baselines.presets import Training
-from seqsym.bench.machine import fast_at_bfloat16, precision
+from seqsym.bench.machine import precision
+from seqsym.bench.optimizer import Optimization
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
 from seqsym.scores.model import tf32
-
-Loss = Tensor | Mapping[str, Tensor]
-
-
-def total(loss: Loss) -> Tensor:
-    return reduce(torch.add, loss.values()) if isinstance(loss, Mapping) else loss
 
 
 class _Calling(nn.Module):
@@ -56,11 +49,12 @@ class Stepper:
         for module in model.modules():
             if isinstance(module, MixedPrecision):
                 module.use_bfloat16 = precision(training, self.device) == "bfloat16"
-        self.optimizer = _optimizer(model, training, self.device)
-        self.peaks = [group["lr"] for group in self.optimizer.param_groups]
-        self._path = model.background_path if isinstance(model, Autoencoder) else None
-        self._averaged = [p for p in model.parameters() if p.requires_grad] if training.ema else []
-        self.average = [parameter.detach().clone() for parameter in self._averaged]
+        self.optimization = Optimization(model, training, self.device)
+        self._auxiliary = [part for part in model.modules() if isinstance(part, AuxiliaryLoss)]
+        self._trained = nn.ParameterList(p for p in model.parameters() if p.requires_grad)
+        self.average: Any = None
+        if training.ema:
+            self.average = AveragedModel(self._trained, multi_avg_fn=self._blend)
 
         self.compiled: Callable[..., Loss] | None = None
         # A graph can hold neither the exchange between processes nor gradients that add up.
@@ -78,23 +72,16 @@ class Stepper:
         if together:
             self._parallel = DistributedDataParallel(_Calling(model), find_unused_parameters=True)
 
-    def loss(
-        self,
-        frames: Tensor,
-        warming_up: bool = False,
-        call: str = "loss",
-        lesson: Tensor | None = None,
-        *more: Tensor,
-    ) -> Loss:
-        """Return the loss of the model's `call`, with the terms of its background path.
+    def parts(self) -> dict[str, Any]:
+        """Return by name all that has a `state_dict` for the checkpoint, beside the model."""
+        return self.optimization.parts() | ({"average": self.average} if self.average else {})
 
-        `warming_up` makes `torch.compile` build one graph for the warm-up, and another after it.
-        The background path learns from `lesson`, which by default is among `frames`.
-        """
+    def loss(self, call: str, batch: Tensor, *given: Tensor) -> Loss:
+        """Return the loss of the model's `call` on a part of `batch`, with any auxiliary terms."""
         reduced = self.training.precision == "bfloat16"
         with torch.autocast(self.device.type, torch.bfloat16) if reduced else nullcontext():
-            loss = getattr(self.model, call)(frames, *more)
-            terms = self._path and self._path.losses(frames if lesson is None else lesson)
+            loss = getattr(self.model, call)(*given)
+            terms = {k: term for part in self._auxiliary for k, term in part.losses(batch).items()}
         if not terms:
             return loss
         return {**(loss if isinstance(loss, Mapping) else {"method": loss}), **terms}
@@ -105,21 +92,25 @@ class Stepper:
         The loss gets any `more` tensors, such as actions, after the frames.
         """
         model, training = self.model, self.training
-        for group, peak in zip(self.optimizer.param_groups, self.peaks, strict=True):
-            group["lr"] = peak * training.rate(step)
+        self.optimization.begin(step)
         if can(model, "before_step"):
             model.before_step(step / training.steps)
         terms = self.gradients(frames, step < training.warmup * training.steps, *more)
         if training.clip:
             torch.nn.utils.clip_grad_norm_(model.parameters(), training.clip)
-        self.optimizer.step()
+        self.optimization.step()
         with torch.no_grad():
             if can(model, "after_step"):
                 model.after_step(step)
-            if self.average:  # The untrained weights get no share in the average.
-                share = (1 - training.ema) / (1 - training.ema ** (step + 1))
-                torch._foreach_lerp_(self.average, self._averaged, share)
+            if self.average:
+                self.average.update_parameters(self._trained)
+        self.optimization.end()
         return terms
+
+    def _blend(self, averages: Any, weights: Any, _count: object) -> None:
+        """Move the average towards the weights. The untrained ones have no share in it."""
+        decay, count = self.training.ema, int(self.average.n_averaged) + 1
+        torch._foreach_lerp_(averages, weights, (1 - decay) / (1 - decay**count))
 
     def gradients(
         self, frames: Tensor, warming_up: bool = False, *more: Tensor
@@ -143,9 +134,8 @@ class Stepper:
             if self._parallel:  # One process cannot take a step again without the others.
                 raise
         self.compiled, self.graphs = None, False
-        terms = self._backward(
-            self.loss, frames, warming_up, *more
-        )  # A method's own fault is raised here.
+        # A method's own fault is raised here.
+        terms = self._backward(self.loss, frames, warming_up, *more)
         notice(f"Compiling failed, so training goes on eagerly. {failure}")
         return terms
 
@@ -157,17 +147,10 @@ class Stepper:
         count = min(self.training.accumulate, len(frames))
         parts = zip(*(tensor.tensor_split(count) for tensor in (frames, *more)), strict=True)
         found: dict[str, Tensor] = {}
-        with (
-            ranks.in_step() if self._parallel else nullcontext(),
-            warmup.warming_up(self.model) if warming_up else nullcontext("loss") as call,
-        ):
-            # The lesson is the start of the whole batch, however that is sliced or parted.
-            lesson = self._path and ranks.gathered(frames[:LESSON])[:LESSON]
-            for number, (part, *rest) in enumerate(parts, start=1):
-                work, share = (
-                    partial(loss_of, part, warming_up, call, lesson, *rest),
-                    len(part) / len(frames),
-                )
+        call = choose_loss(self.model, warming_up)
+        with ranks.in_step() if self._parallel else nullcontext():
+            for number, part in enumerate(parts, start=1):
+                work, share = partial(loss_of, call, frames, *part), len(part[0]) / len(frames)
                 # The processes exchange their gradients only after the last part.
                 waits = self._parallel and number < count
                 with self._parallel.no_sync() if waits else nullcontext():
@@ -179,36 +162,25 @@ class Stepper:
                     found[name] = share * term.detach().float() + found.get(name, 0)
         return found
 
-    def swap_average(self) -> None:
-        """Exchange the weights with their moving average, if there is one."""
-        with torch.no_grad():
-            for parameter, average in zip(self._averaged, self.average, strict=True):
-                before = parameter.clone()
-                parameter.copy_(average)
-                average.copy_(before)
-
     @contextmanager
-    def averaged(self) -> Iterator[None]:
-        self.swap_average()
+    def scored_weights(self) -> Iterator[None]:
+        """Put in the weights that are saved and scored, for a block that may call `eval()`.
+
+        They are those of the optimiser's own `eval()`, or the moving average.
+        """
+        self.optimization.set_mode("eval")
+        current = [weight.detach().clone() for weight in self._trained] if self.average else []
+        self._put_in(self.average.module if self.average else [])
         try:
             yield
         finally:
-            self.swap_average()
+            self._put_in(current)
+            self.optimization.set_mode("train")
 
-
-def _optimizer(model: Any, training: Training, device: torch.device) -> torch.optim.Optimizer:
-    if can(model, "optimizer"):
-        return model.optimizer(training.lr)
-    parameters = list(model.parameters())
-    fused = not any(parameter.is_complex() for parameter in parameters)
-    adam: dict[str, Any] = {"lr": training.lr, "betas": (0.9, training.beta2), "fused": fused}
-    if training.optimizer == "adam":
-        return torch.optim.AdamW(parameters, weight_decay=training.weight_decay, **adam)
-    reduced = precision(training, device) != "float32" and fast_at_bfloat16(device)
-    # On a CPU, groups of rows are fastest in Muon's Gram form, which needs float32.
-    by_gram = training.muon_rows and device.type == "cpu"
-    dtype = torch.bfloat16 if reduced and not by_gram else torch.float32
-    return Muon(parameters, training.weight_decay, dtype, training.muon_rows, **adam)
+    @torch.no_grad()
+    def _put_in(self, weights: Iterable[Tensor]) -> None:
+        for parameter, weight in zip(self._trained, weights, strict=False):
+            parameter.copy_(weight)
 
 
 @contextmanager

@@ -13,14 +13,16 @@ from torch import Tensor
 
 from seqsym import ranks
 from seqsym.baselines.method import start_training
-from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint
+from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint, save_weights
 from seqsym.bench.config import Config
 from seqsym.bench.data import RunData
 from seqsym.bench.log import logging
+from seqsym.bench.optimizer import OwnSchedule
 from seqsym.bench.step import Stepper, kernels
 from seqsym.bench.stream import check_slices, inputs
 from seqsym.console import notice
 from seqsym.errors import cause
+from seqsym.global_state import as_set_by
 from seqsym.plugins import explained
 from seqsym.scores.model import ScoredModel, seeded
 
@@ -38,28 +40,35 @@ class Diverged(Exception):
 
 
 def train(scored: ScoredModel, config: Config, data: RunData, folder: Path) -> Progress:
-    """Train from the folder's checkpoint, or from the start, to the last step.
+    """Train from the folder's checkpoint, or from the start, and save the last step's weights.
 
     Where several processes train together, the leader's call sends the others to make it too.
     """
-    if ranks.count() == 1:
-        return _train(scored, config, data, folder)
-    if ranks.rank() == 0:
+    if ranks.count() > 1 and ranks.rank() == 0:
         check_slices(config.training.batch_size)
         ranks.order((config, folder.resolve()))
     try:
-        return _train(scored, config, data, folder)
-    except Diverged:
-        raise
+        with as_set_by(scored.model):
+            return _train(scored, config, data, folder)
     except Exception as error:
+        if ranks.count() == 1 or isinstance(error, Diverged):
+            raise
+        if isinstance(error, OwnSchedule):
+            if ranks.rank():  # The leader will order the run again.
+                return Progress()
+            raise
         # The other processes are in the middle of a step, so none can go on to another run.
         raise SystemExit(f"Error: {config.title}, rank {ranks.rank()}: {cause(error)}") from error
 
 
 def _train(scored: ScoredModel, config: Config, data: RunData, folder: Path) -> Progress:
     model, training, device, leads = scored.model, config.training, scored.device, not ranks.rank()
-    stepper = Stepper(start_training(model), training, together=ranks.count() > 1)
+    in_parts = training.model_copy(update={"accumulate": config.parts})
+    stepper = Stepper(start_training(model), in_parts, together=ranks.count() > 1)
     state = load_checkpoint(folder, stepper)
+    # A run that has started again for the method's sake goes on in that way.
+    state.own_schedule |= stepper.optimization.own_schedule or training.schedule == "constant"
+    stepper.optimization.own_schedule = state.own_schedule
     if state.step and leads:
         notice(f"Resuming at step {state.step:,}.")
     steps, acts = range(state.step, training.steps), scored.can("act")
@@ -76,7 +85,7 @@ def _train(scored: ScoredModel, config: Config, data: RunData, folder: Path) -> 
         else _own_noise(config, state) as log,
     ):
         for frames, *actions in stream:
-            with explained(f"Step {state.step + 1:,} of training"):
+            with explained(f"Step {state.step + 1:,} of training", unless=OwnSchedule):
                 for name, term in stepper(frames, state.step, *actions).items():
                     losses[name].append(term)
             state.step += 1
@@ -104,7 +113,9 @@ def _train(scored: ScoredModel, config: Config, data: RunData, folder: Path) -> 
                     notice(f"Stopped at step {state.step:,}. The same command goes on from there.")
                     signals.let_through()
                     notice("The signal did not end this process, so training goes on.")
-    stepper.swap_average()
+    if leads:
+        with stepper.scored_weights():
+            save_weights(model, folder)
     return state
 
 

@@ -70,7 +70,7 @@ def _in_the_leader(command: options.Command) -> options.Command:
 )
 @click.option("--dev", is_flag=True, help="For tuning: score val alone, with no probes or figures.")
 @click.option("--steps", type=click.IntRange(1), metavar="N", help="[default: the tier's]")
-@options.assignments("Change the preset or the recipe. KEY=A,B,C makes a run for each value.")
+@options.assignments("Change a setting. KEY=A,B,C makes a run for each value.")
 @click.option("--data", type=options.EXISTING_FOLDER, help="Train on these shards.")
 @options.locations
 @click.option(
@@ -130,9 +130,8 @@ def bench(
         raise SeqsymError("--slurm needs --tier, since a login node has no GPU to choose it by.")
     chosen = choose_devices(["cpu"] if cluster else devices)
     tier = choose_tier(tier, chosen[0])
-    settings = parse_sweep(
-        options.with_flags(assignments, digits=digits, steps=steps, sequences=sequences)
-    )
+    flags = {"recipe.digits": digits, "training.steps": steps, "training.sequences": sequences}
+    settings = parse_sweep(options.with_flags(assignments, **flags))
     request = Request(
         methods,
         tier,
@@ -146,7 +145,6 @@ def bench(
         dev,
         scores,
         tensorboard,
-        force,
     )
     request = config_file.with_settings(request, config)
     if dry_run:
@@ -183,7 +181,7 @@ def bench(
 @click.option("--data", type=options.EXISTING_FOLDER, help="The run's shards, if they have moved.")
 @options.locations
 @options.digits
-@options.assignments("Score on other data: angle.velocity=pi. The run's own result stays as it is.")
+@options.assignments("Change the recipe or an option of the method. The run's own result stays.")
 @options.scores
 @click.option(
     "--format",
@@ -213,7 +211,7 @@ def eval_(
     """
     from seqsym.bench.config import Paths
     from seqsym.bench.machine import choose_device
-    from seqsym.bench.rescore import on_other_data, rescore
+    from seqsym.bench.rescore import rescore, with_changes
     from seqsym.bench.run import Named, open_run
     from seqsym.report.films import draw_charts, draw_films
     from seqsym.report.formats import render
@@ -222,10 +220,10 @@ def eval_(
 
     chosen, changes = (
         choose_device(device),
-        parse_assignments(options.with_flags(assignments, digits=digits)),
+        parse_assignments(options.with_flags(assignments, **{"recipe.digits": digits})),
     )
     run = open_run(folder, Paths.of(locations, data), Named(method, network, family, scores))
-    run = on_other_data(run, changes) if changes else run
+    run = with_changes(run, changes) if changes else run
     result = rescore(run, chosen)
     click.echo(render(tables([result]), topics=options.TOPICS) + "\n")
     if result.status == "diverged":

@@ -155,7 +155,7 @@ class Counts(Settings, alias_generator=lambda name: name.replace("_", "-"), popu
 
     @model_serializer(mode="wrap")
     def _without_added_defaults(self, dump: Callable[[Any], Any]):  # type: ignore[no-untyped-def]  # noqa: ANN202
-        """Leave out an unseen split's usual count, so that older data keeps its identity."""
+        """Leave out an unseen split's usual count, which is no part of the data's identity."""
         usual = (None, self.usual_unseen)
         return {k: n for k, n in dump(self).items() if not (k.startswith("unseen") and n in usual)}
 
@@ -191,6 +191,8 @@ class Recipe(Settings):
     HAS_SAMPLE: ClassVar[bool] = False
     """If this is true, the quick tier uses the embedded sample in place of the published sources.
     """
+    NEAR_COPIES: ClassVar[Mapping[str, str]] = {}
+    """Where one tier's source is a near copy of the other's, how each differs, by its name."""
     TRAINS_ON_SHARDS: ClassVar[bool] = False
     """If this is true, rendering is too slow to keep up with training.
 

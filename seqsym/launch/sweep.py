@@ -91,6 +91,8 @@ def sweep(runs: Sequence[Run], devices: Sequence[torch.device], force: bool = Fa
     devices = devices[: max(1, sum(force or has_work(run) for run in runs))]
     # A run that fails on a GPU can leave it unreliable, so there the next one gets a new process.
     is_safe = devices[0].type != "cuda" or len(runs) == 1
+    # So does each run beside a user's code that is not its own, which may have patched torch.
+    is_safe &= len({(run.config.code, run.config.network) for run in runs}) == 1
     if len(devices) == 1 and (is_safe or ranks.count() > 1):
         queue.serve(lambda run, force: complete(run, devices[0], force))
         return queue.causes

@@ -31,7 +31,7 @@ from seqsym.report.rows import (
     rank_key,
 )
 from seqsym.report.sheets import COSTS, DASH, Cell, Sheet, cell, costs, legend
-from seqsym.report.tables import Table, baselines_of, probe_notes, reproduction_notes
+from seqsym.report.tables import Table, baselines_of, reproduction_notes, superseded_notes
 from seqsym.scores.errors import EQUIVARIANCE, ERRORS, FAR, PREDICTION, UNRELATED
 from seqsym.scores.score import Column, Metrics, Panel
 from seqsym.scores.suite import GLOSSARY, panels
@@ -56,7 +56,7 @@ MARKS = {
     "double budget": "As in the paper, SimCLR and CPC may train on twice as many sequences.",
     "reproduction": "This is the paper's own network and training, run by seqsym.",
     PUBLIC_ONLY: "The weights were verified on the public splits alone, since the data allowed no "
-    "fresh sequences, the method has no errors to compare, or an older release did the check. A "
+    "fresh sequences, or the method has no errors to compare. A "
     "model that had learnt those splits by heart would have passed.",
 }
 
@@ -261,7 +261,7 @@ def _notes(
         yield f"The published rows used other {recipe.unlike_the_papers}, so they have no rank."
     if recipe.CAVEAT:
         yield recipe.CAVEAT
-    yield from probe_notes(standing.row for standing in submitted)
+    yield from superseded_notes(standing.row for standing in submitted)
 
 
 def _unbeaten(baselines: Sequence[Row], rows: Sequence[Row]) -> Row | None:

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstra
 
 from seqsym.bench.result import DataSummary, Result
 from seqsym.errors import SeqsymError
-from seqsym.files import json_hash
+from seqsym.files import content_key
 from seqsym.report.rows import grouped
 from seqsym.settings import Record
 from seqsym.sources.source import SourceInfo
@@ -71,7 +71,6 @@ class SubmittedRun(Result):
     """This is a run's result.json without its maps."""
 
     model_config = ConfigDict(extra="forbid")
-    ADDED = ("near_copy",)
 
     weights_sha256: Sha256 | None = None
     source_sha256: Sha256 | None = None
@@ -96,7 +95,7 @@ class SubmittedRun(Result):
 
     def content_hash(self) -> str:
         """Return a hash of the run, which stays the same if a later release adds fields."""
-        return json_hash(self.model_dump(mode="json", exclude_defaults=True))
+        return content_key(self.model_dump(mode="json"))
 
 
 class Entry(Record):
@@ -104,7 +103,12 @@ class Entry(Record):
 
     model_config = ConfigDict(extra="forbid")
 
+    KIND = "entry"
+
+    format_version: int = 2
     name: Name
+    keeps_name: bool = False
+    """Whether the entry had its name before today's rules for names, which then do not apply."""
     authors: Text | None = None
     description: Text | None = None
     paper: Address | None = None
@@ -141,7 +145,7 @@ def entry_paths(folder: Path) -> list[Path]:
 
 def schema_text() -> str:
     schema = Entry.model_json_schema()
-    schema["properties"]["format_version"] = {"const": 1}
+    schema["properties"]["format_version"] = {"const": 2}
     schema["required"].insert(0, "format_version")
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return json.dumps(dialect | schema, indent=1, ensure_ascii=False) + "\n"
@@ -159,6 +163,9 @@ class Check(BaseModel):
 
 
 class Verified(Record):
+    KIND = "verified"
+
+    format_version: int = 2
     runs: dict[str, Check] = {}  # noqa: RUF012
     """Each check is keyed by the hash of its run in the entry, so an edited run loses its mark."""
 

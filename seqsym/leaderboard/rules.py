@@ -5,7 +5,6 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from seqsym import older
 from seqsym.baselines.method import declarations
 from seqsym.baselines.registry import OURS
 from seqsym.baselines.untrained import BLURRED_LAST, UNTRAINED
@@ -26,7 +25,6 @@ from seqsym.leaderboard.layout import ROUNDING, layout_problem
 from seqsym.leaderboard.strips import pictured, strip_path, strip_problems
 from seqsym.report.published import known_baselines, published_baselines
 from seqsym.report.rows import blur_error
-from seqsym.report.tables import other_sources
 from seqsym.scores.errors import EQUIVARIANCE, PREDICTION, UNRELATED
 from seqsym.scores.score import dig
 from seqsym.scores.suite import disagreements, panels
@@ -126,7 +124,11 @@ def _verified_strips(entries: Iterable[Entry], folder: Path, base: Path) -> Iter
 
 
 def _taken_over(entries: Mapping[str, Entry], base: Path) -> Iterator[str]:
-    for old in map(Entry.load, entry_paths(base)):
+    before = {old.name.lower(): old for old in map(Entry.load, entry_paths(base))}
+    for name, entry in entries.items():
+        if entry.keeps_name and not (name in before and before[name].keeps_name):
+            yield from (f"{entry.name}: {why}." for why in _about_name(entry))
+    for old in before.values():
         if (new := entries.get(old.name.lower())) is None:
             yield f"{old.name}: only a maintainer may remove an entry."
         elif new.runs[0].method != old.runs[0].method:
@@ -138,28 +140,27 @@ def objections(entry: Entry) -> Iterator[str]:
     methods = sorted({run.method for run in entry.runs})
     if len(methods) > 1:
         yield f"an entry is one method, and these runs are of {', '.join(methods)}"
-    reserved = entry.name.lower()
-    owner = reserved.removesuffix("-compact")
-    ours = {name for run in entry.runs for name in _built_in_methods(run)}
-    if reserved in UNTRAINED or (owner in ours and methods != [owner]):
-        yield f"the name {entry.name} is taken by a built-in method"
-    # Runs of the first release record no preset, and their entries keep the names that they had.
-    others = {run.preset for run in entry.runs if run.tier == "paper"} - {None, "paper"}
-    if reserved in ours and others:
-        yield (
-            f"on a paper-tier board the name {entry.name} is kept for the paper's preset, "
-            f"so name this entry {reserved}-{min(map(str, others))}"
-        )
+    if not entry.keeps_name:
+        yield from _about_name(entry)
     for runs in entry.rows():
         yield from (f"{runs[0].dataset}, {runs[0].tier} tier: {why}" for why in _about_row(runs))
         for run in runs:
             yield from (f"{run.title}: {why}" for why in _about_run(run))
 
 
-def _built_in_methods(run: SubmittedRun) -> set[str]:
-    """Name the methods that were built in when a run was made. Any other name was free."""
-    is_older = run.versions.get("seqsym") == older.VERSION
-    return OURS.keys() - (older.LATER_METHODS if is_older else ())
+def _about_name(entry: Entry) -> Iterator[str]:
+    reserved, first = entry.name.lower(), entry.runs[0]
+    owner = reserved.removesuffix("-compact")
+    if reserved in UNTRAINED or (owner in OURS and first.method != owner):
+        yield f"the name {entry.name} is taken by a built-in method"
+    if first.method in OURS and (first.source_sha256 or first.origin == "external"):
+        yield f"{first.method} is the name of a built-in method, and these runs have other code"
+    others = {run.preset for run in entry.runs if run.tier == "paper"} - {None, "paper"}
+    if reserved in OURS and others:
+        yield (
+            f"on a paper-tier board the name {entry.name} is kept for the paper's preset, "
+            f"so name this entry {reserved}-{min(map(str, others))}"
+        )
 
 
 def _about_row(runs: Sequence[SubmittedRun]) -> Iterator[str]:
@@ -183,9 +184,8 @@ def _about_row(runs: Sequence[SubmittedRun]) -> Iterator[str]:
     ):
         if any(getattr(run, field) != getattr(first, field) for run in runs):
             yield f"its seeds differ in their {field}"
-    # Results of the first release lack this hash, and may stand with seeds that have it.
-    if len({run.built_in_sha256 for run in runs} - {None}) > 1:
-        yield "its seeds were trained by different built-in code; train the older ones with --force"
+    if len({(run.method_version, run.built_in_sha256) for run in runs}) > 1:
+        yield "its seeds were trained by different built-in code; train them all with one"
     if not (finished := [run for run in runs if run.status == "finished"]):
         yield "every seed diverged"
     for one, other in combinations(finished, 2):
@@ -215,9 +215,9 @@ def _scores_in(metrics: Any, path: str = "") -> set[str]:
 
 
 def _about_run(run: SubmittedRun) -> Iterator[str]:
-    if run.format_version != 1 or run.protocol_version != PROTOCOL_VERSION:
+    if run.format_version != 2 or run.protocol_version != PROTOCOL_VERSION:
         yield f"format version {run.format_version} of protocol {run.protocol_version} is unknown"
-    elif run.near_copy and (run.standard or run.data.standard or not other_sources(run)):
+    elif run.near_copy and (run.standard or run.data.standard or not run.other_sources):
         yield (
             "a run on a near copy is standard in all but its source, and this one is not "
             f"({'; '.join(run.reasons) or 'it says that it is standard'})"
@@ -225,7 +225,7 @@ def _about_run(run: SubmittedRun) -> Iterator[str]:
     elif not run.near_copy and (not run.standard or run.reasons or not run.data.standard):
         hint = ". If that is a resized or compressed copy, say so with --near-copy SENTENCE"
         why = "; ".join(run.reasons) or "so it says"
-        yield f"not standard ({why}){hint if other_sources(run) else ''}"
+        yield f"not standard ({why}){hint if run.other_sources else ''}"
     elif run.dev or run.changes:
         yield "it was scored with --dev, or on other data than its own"
     elif run.dataset not in built_in() or not built_in()[run.dataset].HAS_STANDARD:
@@ -242,7 +242,7 @@ def _about_run(run: SubmittedRun) -> Iterator[str]:
 
 
 def _about_cost(run: SubmittedRun) -> Iterator[str]:
-    steps, batch = run.settings.get("steps"), run.settings.get("batch_size")
+    steps, batch = run.setting("training", "steps"), run.setting("training", "batch_size")
     had_nothing_to_train = run.steps == run.training_sequences == 0
     if steps is None and (run.origin == "external" or had_nothing_to_train):
         return
@@ -258,11 +258,11 @@ def _about_cost(run: SubmittedRun) -> Iterator[str]:
 
 
 def _about_code(run: SubmittedRun) -> Iterator[str]:
-    is_built_in = run.origin != "external" and run.method in _built_in_methods(run)
+    is_built_in = run.origin != "external" and run.method in OURS and not run.source_sha256
     if run.source_sha256 and run.settings.get("source") != run.source_sha256[:12]:
         yield "its settings have another hash of its code than source_sha256"
-    if run.origin == "bench" and is_built_in == bool(run.source_sha256):
-        yield "a user's method has a hash of its code, and a built-in one has none"
+    if run.origin == "bench" and not (is_built_in or run.source_sha256):
+        yield "a user's method has a hash of its code, and this one has none"
     if is_built_in and (missing := set(declarations(OURS[run.method])) - set(run.declares)):
         yield f"{run.method} must declare {', '.join(sorted(missing))}"
 
@@ -270,19 +270,21 @@ def _about_code(run: SubmittedRun) -> Iterator[str]:
 def _about_data(run: SubmittedRun, recipe: Recipe) -> Iterator[str]:
     wanted = recipe.standard_sources(sample=run.tier == "quick" and recipe.HAS_SAMPLE)
     sources, known = run.data.sources, standard_sources()
-    # The embedded sample is the same everywhere, so nobody needs a near copy of it.
+    # MNIST's sample is the same everywhere, so nobody needs a near copy of it.
     copied = {
         role
         for role, source in sources.items()
-        if run.near_copy and not source.published and not wanted.get(role, "").startswith(SAMPLE)
+        if run.near_copy and source.name in run.other_sources
+        if recipe.NEAR_COPIES or not (source.published or wanted.get(role, "").startswith(SAMPLE))
     }
     if sources.keys() != wanted.keys() or any(
         sources[role].name != wanted[role] for role in wanted.keys() - copied
     ):
         yield f"its sources must be {' and '.join(wanted.values()) or 'none'}"
         return
-    for source in (sources[role] for role in wanted if role not in copied):
-        if not source.published or known[source.name].sha256 not in (None, source.sha256):
+    for source in (s for role, s in sources.items() if s.published or role not in copied):
+        right = known.get(source.name)
+        if not (source.published and right and right.sha256 in (None, source.sha256)):
             yield f"{source.name} does not have the published hash"
     yield from fingerprint_departures(run.dataset, sources, run.data.fingerprints)
     # Shards are part of a run's identity, and only a run of seqsym's own is known to have none.
@@ -293,7 +295,7 @@ def _about_data(run: SubmittedRun, recipe: Recipe) -> Iterator[str]:
 def _about_scores(run: SubmittedRun, recipe: Recipe) -> Iterator[str]:
     if bool(run.metrics) != (run.status == "finished"):
         yield "a finished run has scores, and a diverged one has none"
-    # Results of older releases lack blurred-last.
+    # A run with no blur of its own is held against its board's.
     if {*run.baselines, BLURRED_LAST} != set(UNTRAINED):
         yield f"its baselines must be {', '.join(UNTRAINED)}"
     if problem := layout_problem(run):

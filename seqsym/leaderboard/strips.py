@@ -26,7 +26,7 @@ from seqsym.sources.download import without_downloads
 
 STRIPS = "strips"
 MAX_STRIP_BYTES = 1 << 20
-MAY_BE_PASSED_ON = {"mnist", "sample-digits", "sample-photos", "3dshapes"}
+MAY_BE_PASSED_ON = {"mnist", "sample-digits", "sample-photos", "3dshapes", "sample-3dshapes"}
 """The licences of these sources let us publish their frames. Those of all others do not."""
 
 
@@ -70,7 +70,7 @@ def gather(entry: Entry, results: Sequence[Result], run_code: bool) -> dict[str,
 
 
 def _drawn(folder: Path, run_code: bool) -> bytes:
-    """Draw the strip of a run whose folder has none, as those of older releases do not."""
+    """Draw the strip of a run whose folder has none."""
     if not (folder / Config.FILE).exists():
         raise SeqsymError("To draw one, score the model again with seqsym.evaluate.")
     config = Config.read(folder)
@@ -127,7 +127,8 @@ def strip_problems(folder: Path, entries: Iterable[Entry]) -> Iterator[str]:
     if (top := folder / STRIPS).is_symlink() or top.is_file():
         yield f"{top}: this must be a plain folder."
         return
-    for path in sorted(top.rglob("*")):
+    # No page shows a file that lies in no entry's folder.
+    for path in sorted(p for p in top.rglob("*") if p.parent != top or p.is_symlink()):
         if path in allowed:
             try:
                 read_strip(path, allowed[path])

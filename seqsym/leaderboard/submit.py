@@ -7,13 +7,13 @@ from pathlib import Path
 from seqsym.bench.result import Result
 from seqsym.errors import SeqsymError
 from seqsym.files import INSTALLED, LEADERBOARD, write_file
+from seqsym.generators.catalog import built_in
 from seqsym.leaderboard.board import TABLE, Board, boards, markdown_table
 from seqsym.leaderboard.entry import RESULTS, Entry, SubmittedRun
 from seqsym.leaderboard.rules import check, objections
 from seqsym.leaderboard.strips import STRIPS, pictured
 from seqsym.report.formats import text
 from seqsym.report.rows import BESIDE
-from seqsym.report.tables import other_sources
 from seqsym.settings import validate
 
 
@@ -29,7 +29,7 @@ def make_entry(
     copies = {
         frozenset(source.sha256 for source in result.data.sources.values() if not source.published)
         for result in results
-        if other_sources(result)
+        if result.other_sources
     }
     if near_copy is not None and len(copies) > 1:
         raise SeqsymError(
@@ -39,11 +39,19 @@ def make_entry(
     if near_copy is not None and all(result.standard for result in results):
         raise SeqsymError("These runs have the standard sources, so leave out --near-copy.")
     runs = [
-        result.model_dump(include=fields) | {"near_copy": None if result.standard else near_copy}
+        result.model_dump(include=fields) | {"near_copy": _how_it_differs(result, near_copy)}
         for result in results
     ]
     once = [run for number, run in enumerate(runs) if run not in runs[:number]]
     return _sound(validate(Entry, {**about, "runs": once}, "the entry"))
+
+
+def _how_it_differs(result: Result, said: str | None) -> str | None:
+    """Return a run's sentence about its near copy. For our own near copies, we know it."""
+    if result.standard:
+        return None
+    known = built_in()[result.dataset].NEAR_COPIES if result.dataset in built_in() else {}
+    return known.get(result.other_sources[0], said) if result.other_sources else said
 
 
 def _sound(entry: Entry) -> Entry:
@@ -58,7 +66,9 @@ def _updated(old: Entry, new: Entry) -> Entry:
         raise SeqsymError(f"An entry is one method, and {old.name} is {method}. Choose a new name.")
     given = {run.place for run in new.runs}
     kept = [run for run in old.runs if run.place not in given]
-    changes = new.model_dump(exclude_none=True, exclude={"runs"}) | {"runs": kept + new.runs}
+    changes = new.model_dump(exclude_none=True, exclude={"runs", "keeps_name"}) | {
+        "runs": kept + new.runs
+    }
     return _sound(old.model_copy(update=changes))
 
 

@@ -124,8 +124,7 @@ def _other_claims(run: SubmittedRun, scored: ScoredModel, data: RunData) -> Iter
         yield from (f"{name}'s {gap}" for gap in disagreements(claimed, data.baselines[name]))
     if isinstance(scored.model, nn.Module):
         counted = count_parameters(scored.model)
-        # The first release counted frozen copies too.
-        if run.parameters not in (counted, sum(p.numel() for p in scored.model.parameters())):
+        if run.parameters != counted:
             yield f"it has {counted:,} parameters"
 
 
@@ -165,7 +164,7 @@ def _scored(
         if (network.code and network.code.sha256[:12]) != run.settings.get("network_source"):
             raise SeqsymError(f"{named.network} does not have the hash that {run.title} records.")
     model = model_of(run, spec, data.task, weights)
-    return for_scoring(model, run.method, data.task, device, run.settings["batch_size"])
+    return for_scoring(model, run.method, data.task, device, run.setting("training", "batch_size"))
 
 
 def pretrained(name: str, dataset: str = "mnist", device: torch.device | str = "cpu") -> nn.Module:
@@ -196,5 +195,6 @@ def shipped() -> Iterator[tuple[str, SubmittedRun, Path]]:
 
 
 def model_of(run: Result, method: MethodSpec, task: Task, weights: Path) -> nn.Module:
-    options = {key: v for key, v in run.settings.items() if key in method.options.model_fields}
+    given = {key: run.setting("method", key) for key in method.options.model_fields}
+    options = {key: value for key, value in given.items() if value is not None}
     return load_model(method, task, options, weights, run.seed)

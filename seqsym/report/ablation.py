@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from seqsym.bench.resolve import explicit
 from seqsym.console import notice
 from seqsym.errors import SeqsymError, unknown
 from seqsym.report import charts
@@ -39,7 +38,7 @@ def variants(tables: Sequence[Table]) -> list[Variant]:
 def _settings(row: Row) -> Values:
     """Return a row's settings under the keys that `--set` takes, with those of its recipe."""
     first = row.results[0]
-    trained = explicit(first.settings) | {"sequences": first.training_sequences}
+    trained = first.settings | {"sequences": first.training_sequences}
     return recipe_settings(first) | trained
 
 

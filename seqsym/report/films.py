@@ -221,7 +221,7 @@ def film_figure(
 def draw_films(model: ScoredModel, data: RunData, result: Result, form: str = "png") -> list[Path]:
     """Draw the figures that need the model into the run's folder, and return their paths."""
     figures: dict[str, Figure | None] = {}
-    test, model.warned = data.required("test"), True  # Scoring has already warned, if need be.
+    test = data.required("test")
     with scoring(model.model):
         if (model.can("rollout") or model.can("act")) and len(test) > 2:
             figures["swapped"] = swapped(model, test, result.title)

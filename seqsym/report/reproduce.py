@@ -5,10 +5,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from seqsym import older
-from seqsym.baselines.registry import OURS
-from seqsym.bench.config import Config
-from seqsym.bench.resolve import explicit
+from seqsym.baselines.presets import Training
+from seqsym.bench.config import NO_SETTINGS, Config
 from seqsym.bench.result import Result
 from seqsym.generators.catalog import built_in
 from seqsym.settings import Values, parse_value
@@ -33,18 +31,23 @@ def command_parts(runs: Sequence[Result], config: Config | None = None) -> list[
     if first.changes:
         return [["seqsym eval RUN", *(_set(key, value) for key, value in first.changes.items())]]
 
-    settings = explicit(first.settings)
-    for key in ("source", "network_source", "actions_source"):
-        settings.pop(key, None)
-    method = first.method if first.method in OURS else f"FILE.py:{first.method}"
+    standard = built_in().get(first.dataset)
+    recipe_keys = config.data.recipe if config else dict(standard or {})
+    settings = {
+        f"{'training' if key in Training.model_fields else 'method'}.{key}"
+        if key in recipe_keys or key == "sequences"
+        else key: value
+        for key, value in first.settings.items()
+        if key not in NO_SETTINGS
+    }
+    method = f"FILE.py:{first.method}" if first.source_sha256 else first.method
     flags: Values = {
         "method": method,
         "dataset": first.dataset,
         "tier": first.tier,
-        "preset": first.preset or older.PRESETS[first.tier],
+        "preset": first.preset,
         "seeds": ",".join(str(run.seed) for run in runs),
     }
-    standard = built_in().get(first.dataset)
     if standard and standard.TRAINS_ON_SHARDS:
         flags["data"] = "DIR"
     if config:
@@ -53,7 +56,10 @@ def command_parts(runs: Sequence[Result], config: Config | None = None) -> list[
         flags |= {flag: path for flag, path in config.paths if path and path != _usual_path(config)}
         settings |= {"network": config.network.reference} if config.network else {}
         usual = standard.model_dump(mode="json", by_alias=True) if standard else {}
-        settings |= dict(_differences(usual, config.data.recipe))
+        settings |= {
+            f"recipe.{key}" if key in first.settings and "." not in key else key: value
+            for key, value in _differences(usual, config.data.recipe)
+        }
     parts = [shlex.join([f"--{flag}", value]) for flag, value in flags.items()]
     parts += ["--dev"] if first.dev else []
     return [["seqsym bench", *parts, *(_set(k, v) for k, v in settings.items() if v is not None)]]

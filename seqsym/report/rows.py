@@ -9,34 +9,28 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from seqsym.baselines.untrained import BLURRED_LAST
 from seqsym.bench.config import Config
-from seqsym.bench.resolve import explicit
 from seqsym.bench.result import Result
 from seqsym.bench.run import OTHER_DATA
 from seqsym.files import json_hash
-from seqsym.scores import probes
 from seqsym.scores.errors import EQUIVARIANCE, PREDICTION, VAL_ERRORS
 from seqsym.scores.probes import CLASS_PROBE, TRANSITION_PROBE
-from seqsym.scores.retrieval import is_in_own_features
 from seqsym.scores.score import Column, Metrics
-from seqsym.scores.suite import without_probe
 from seqsym.settings import Values, dotted
 
 HAND_MADE, GIVEN_THE_MOTION, NEAR_COPY = "hand-made", "given the motion", "near copy"
 NOT_TRAINED, LIKE_A_BLUR = "not trained", "no better than a blur"
-READ_OUT, OWN_FEATURES = "read out", "retrieval in its own features"
+READ_OUT = "read out"
 REMARKS = {
     READ_OUT: "The method has no decoder, so its frames are drawn by one that seqsym trained on "
     "its frozen features. Its errors include whatever that readout cannot draw.",
-    OWN_FEATURES: "The retrieval was measured by distances between the method's own features, so "
-    "it compares with no other row's.",
     HAND_MADE: "The method's account of the motion is written by hand for this dataset, so the row "
     "stands beside the ranking.",
     GIVEN_THE_MOTION: "The method gets the true actions in training and in scoring, so the row "
     "stands beside the ranking.",
     NOT_TRAINED: "The method saw no training sequence and declares no pretraining, so it did not "
     "learn its motion from frames, and the row stands beside the ranking.",
-    NEAR_COPY: "The source is a resized or compressed copy of the standard one, so the row is not "
-    "standard and stands beside the ranking. Rows on one copy are in order among themselves.",
+    NEAR_COPY: "The source is a resized, compressed or redrawn copy of the standard one, so the "
+    "row stands beside the ranking. Rows on one copy are in order among themselves.",
     LIKE_A_BLUR: "The row's equivariance error, or its prediction error if it has none, is not "
     f"under the error of {BLURRED_LAST}, which sees no motion.",
 }
@@ -81,8 +75,6 @@ class Row:
         self.remarks += self._why_not_learnt()
         if any(result.readout_sha256 for result in self.results):
             self.remarks.append(READ_OUT)
-        if any(is_in_own_features(result.metrics) for result in self.results):
-            self.remarks.append(OWN_FEATURES)
 
     @property
     def declares(self) -> list[str]:
@@ -134,7 +126,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
 
 def network_words(rows: Iterable[Row]) -> dict[str, str]:
     """Return the meaning of each word that describes these rows' networks."""
-    used = {word for row in rows for word in row.network.split(", ")}
+    used = {word for row in rows for run in row.results[:1] for word in run.network_words}
     return {word: meaning for word, meaning in NETWORK_WORDS.items() if word in used}
 
 
@@ -156,10 +148,7 @@ def run_rows(results: list[Result], columns: Sequence[Column]) -> Iterator[Row]:
     The rows of one method are in the order of the values that their names show.
     """
     for of_method in grouped(results, lambda result: result.method):
-        # Results of the first release lack a hash of the built-in code. They are grouped with the
-        # other seeds of their row.
-        code = next(filter(None, (result.built_in_sha256 for result in of_method)), None)
-        every = [_traits(result, code) for result in of_method]
+        every = [_traits(result) for result in of_method]
         # The traits are compared rather than hashed, since a setting of 0 may be stored as 0.0.
         traits = [some for place, some in enumerate(every) if some not in every[:place]]
         keys = sorted({key for some in traits for key in some})
@@ -167,36 +156,28 @@ def run_rows(results: list[Result], columns: Sequence[Column]) -> Iterator[Row]:
         settings = [key for key in varied if any(key in result.settings for result in of_method)]
         if len({json_hash([some.get(key) for key in settings]) for some in traits}) == len(traits):
             varied = settings  # The settings alone tell the rows apart, so the names need no more.
-        for own in sorted(traits, key=lambda t: [value_order(explicit(t).get(k)) for k in varied]):
+        for own in sorted(traits, key=lambda t: [value_order(t.get(k)) for k in varied]):
             variant = [r for r, its in zip(of_method, every, strict=True) if its == own]
-            shown = explicit(own)
             for place, seeds in _one_of_each_seed(variant):
-                details = [*(f"{key}={shown[key]}" for key in varied if key in shown), *place]
+                details = [
+                    *(f"{key}={own[key]}" for key in varied if own.get(key) is not None),
+                    *place,
+                ]
                 name = f"{seeds[0].method} ({', '.join(details)})" if details else seeds[0].method
                 yield Row(name, "run", averages([seed.metrics for seed in seeds], columns), seeds)
 
 
-def _traits(result: Result, code: str | None) -> Values:
+def _traits(result: Result) -> Values:
     """Return what the seeds of one model must have in common."""
-    code = result.built_in_sha256 or code
     return {
         "parameters": result.parameters,
         "sequences": result.training_sequences,
         "declares": "+".join(result.declares),
-        "code": code and code[:8],
-        "trained on": data[:8] if (data := _training_data(result)) else "the scored data",
+        "version": result.method_version,
+        "code": result.built_in_sha256[:8] if result.built_in_sha256 else "as released",
+        "trained on": result.trained_on[:8] if result.trained_on else "the scored data",
         **result.settings,
     }
-
-
-def _training_data(result: Result) -> str | None:
-    """Return the hash of the data that a model was trained on, if that did not also score it.
-
-    A result of an older release lacks this, but lies inside the folder of the run that knows it.
-    """
-    run = result.folder.parent.parent
-    is_inside = result.folder.parent.name == OTHER_DATA and (run / Config.FILE).exists()
-    return result.trained_on or (Config.read(run).data.core().identity() if is_inside else None)
 
 
 def recipe_settings(result: Result) -> Values:
@@ -204,7 +185,8 @@ def recipe_settings(result: Result) -> Values:
     is_inside = result.folder.parent.name == OTHER_DATA
     run = result.folder.parent.parent if is_inside else result.folder
     recipe = Config.read(run).data.recipe if (run / Config.FILE).exists() else {}
-    return dict(dotted(recipe)) | result.changes
+    changes = {k: value for k, value in result.changes.items() if not k.startswith("method.")}
+    return dict(dotted(recipe)) | changes
 
 
 def _one_of_each_seed(results: list[Result]) -> Iterator[tuple[list[str], list[Result]]]:
@@ -237,11 +219,9 @@ def _headline(result: Result) -> list[float | None]:
 def averages(seeds: list[Metrics], columns: Sequence[Column]) -> dict[str, Value]:
     """Average each column over the seeds that finished.
 
-    A score has no mean if one of those seeds lacks it, or has another definition of it.
+    A score has no mean if one of those seeds lacks it.
     """
     values, finished = {}, [metrics for metrics in seeds if metrics]
-    if len(set(map(probes.definition, finished))) > 1:
-        finished = list(map(without_probe, finished))
     for column in columns:
         numbers = [number for metrics in finished if (number := column.read(metrics)) is not None]
         if numbers and len(numbers) == len(finished):
@@ -276,8 +256,9 @@ def mark_best(rows: list[Row], columns: Sequence[Column]) -> None:
 
 
 def blur_error(baselines: Mapping[str, Metrics]) -> float | None:
-    """Return the error of blurred-last one step ahead. Results of older releases lack it."""
-    return PREDICTION.read(baselines.get(BLURRED_LAST, {}))
+    """Return the error of blurred-last one step ahead, if it is among these baselines."""
+    blur = baselines.get(BLURRED_LAST, {})
+    return (VAL_ERRORS.columns[0] if "val" in blur else PREDICTION).read(blur)
 
 
 def mark_like_a_blur(rows: Iterable[Row], baselines: Mapping[str, Metrics]) -> None:

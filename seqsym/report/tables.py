@@ -30,7 +30,6 @@ from seqsym.report.rows import (
     run_rows,
     value_order,
 )
-from seqsym.scores import probes
 from seqsym.scores.errors import EQUIVARIANCE, FAR, PREDICTION, VAL_ERRORS
 from seqsym.scores.score import Column, Metrics, Panel, dig
 from seqsym.scores.suite import OWN, panels
@@ -119,7 +118,7 @@ def _table(results: list[Result], leaderboard: Leaderboard | None) -> Table:
         values = averages([result.metrics for result in seeds], columns)
         remarks = [] if seeds[0].standard else [NEAR_COPY]
         runs.append(Row(f"{name} (leaderboard)", "leaderboard", values, seeds, remarks=remarks))
-    beside_the_paper = first.tier == "paper" and (first.data.standard or other_sources(first))
+    beside_the_paper = first.tier == "paper" and (first.data.standard or first.other_sources)
     paper = published_rows(first.dataset, columns) if beside_the_paper else []
     same_data = paper and first.data.standard and not built_in()[first.dataset].unlike_the_papers
     # The published rows are ranked only among the board's, and only where their data is ours.
@@ -127,7 +126,7 @@ def _table(results: list[Result], leaderboard: Leaderboard | None) -> Table:
     ranked = [*(row for row in runs if row.learnt_its_motion), *(paper if among else [])]
     # Runs that are over the budget, or otherwise not standard, are not ranked with the board's.
     mark_best([row for row in ranked if first.standard or row.kind == "run"], columns)
-    baselines = {} if first.dev else baselines_of(everything)
+    baselines = baselines_of(everything)
     mark_like_a_blur([*runs, *(paper if same_data else [])], baselines)
     rows = [
         *(ranked if leaderboard is None else sorted(ranked, key=rank_key)),
@@ -154,19 +153,12 @@ def _table(results: list[Result], leaderboard: Leaderboard | None) -> Table:
 def baselines_of(results: Sequence[Result]) -> dict[str, Metrics]:
     """Return the baselines on the data that these results share.
 
-    A result of an older release lacks blurred-last, which then comes from another of the results,
-    or from the scores that ship with the leaderboard.
+    One that a result lacks comes from another, or from those that ship with the leaderboard.
     """
-    found = dict(known_baselines(results[0].data.identity))
+    found = {} if results[0].dev else dict(known_baselines(results[0].data.identity))
     for result in reversed(results):
         found |= result.baselines
     return found
-
-
-def other_sources(result: Result) -> list[str]:
-    """Name a run's unpublished sources, if they are the only reason why it is not standard."""
-    names = [source.name for source in result.data.sources.values() if not source.published]
-    return names if sorted(why.partition(" ")[0] for why in result.reasons) == sorted(names) else []
 
 
 def _with_versions_apart(results: list[Result]) -> tuple[list[Result], list[str]]:
@@ -212,7 +204,7 @@ def _notes_on_runs(first: Result, runs: Sequence[Row], columns: Sequence[Column]
             yield f"{row.name} lacks a finite {lacking} in one seed or more, so that is a dash."
         if declared := [word for word in row.declares if word not in UNRANKED]:
             yield f"{row.name} declares: {', '.join(declared)}."
-    yield from probe_notes(runs)
+    yield from superseded_notes(runs)
     skipped = {name: why for result in results for name, why in result.skipped.items()}
     yield from (f"The {name} is a dash, since {why}." for name, why in skipped.items())
     if doubled := [name for name in DOUBLE_BUDGET if any(r.method == name for r in results)]:
@@ -240,22 +232,15 @@ def _lacking(row: Row, columns: Sequence[Column]) -> str:
     return ", ".join(keys) if len(keys) < 4 else f"{keys[0]} and {len(keys) - 1} other scores"
 
 
-def probe_notes(rows: Iterable[Row]) -> list[str]:
-    """Return a note for each row whose transition probe is spoilt by its older definition."""
-
-    def is_spoilt(row: Row) -> bool:
-        seeds = [result.metrics for result in row.results if result.metrics]
-        definitions, test = set(map(probes.definition, seeds)), seeds and seeds[0].get("test")
-        # The definitions differ only for a transition that is no matrix, and a matrix would have
-        # an orthogonality.
-        differs = test and "orthogonality" not in test and {EQUIVARIANCE.key, "retrieval"} & {*test}
-        return len(definitions) > 1 or bool(differs and definitions != {probes.DEFINITION})
-
-    return [
-        f"{row.name} has an older definition of the transition probe, which `seqsym eval` replaces."
-        for row in rows
-        if is_spoilt(row)
-    ]
+def superseded_notes(rows: Iterable[Row]) -> Iterator[str]:
+    for row in rows:
+        if names := {
+            name for run in row.results for old in run.superseded.values() for name in old
+        }:
+            yield (
+                f"{row.name} has a dash for {min(names)}, whose definition has been corrected. "
+                "`seqsym eval` scores it again."
+            )
 
 
 def _notes_on_paper(first: Result, runs: Sequence[Row], paper: Sequence[Row]) -> Iterator[str]:
@@ -264,7 +249,7 @@ def _notes_on_paper(first: Result, runs: Sequence[Row], paper: Sequence[Row]) ->
         yield from starmap(explained, network_words(runs).items())
         other = filter(None, [built_in()[first.dataset].unlike_the_papers, "test draws"])
         yield f"Published: {CITATION}, whose {' and '.join(other)} differ from ours."
-        if sources := other_sources(first):
+        if sources := first.other_sources:
             yield (
                 f"These runs used {' and '.join(sources)}, so they compare with the published rows "
                 "only as far as that is a near copy of the standard source."

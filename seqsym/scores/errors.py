@@ -10,7 +10,7 @@ from torch import Tensor
 from seqsym.baselines.method import frame_error
 from seqsym.console import notice
 from seqsym.generators.sequences import Sequences
-from seqsym.scores.model import ScoredModel
+from seqsym.scores.model import ScoredModel, seeded
 from seqsym.scores.score import Column, Metrics, Panel, Scores, Splits, dig, score
 from seqsym.sources.source import Integers
 
@@ -207,7 +207,8 @@ def _equivariance_errors(
 
     A model could do better than the transition it is given by remembering a sequence's own
     context. So the first of each pair is rolled out before the model has seen that context, and
-    the second counts only if seeing it has made no difference to the first.
+    the second counts only if seeing it has made no difference to the first. Each rollout has a seed
+    of its own, so that a model which samples gives the same answer again too.
     """
     chunks, errors, firsts = list[Integers](), list[Tensor](), 0
     for place, half in enumerate(("first", "second")):
@@ -222,7 +223,8 @@ def _equivariance_errors(
         chunks, errors, model.remembers = chunks[:firsts], errors[:firsts], True
         notice(
             f"The same rollout gave two answers, so equivariance on {pairs.split.name} is scored "
-            "only on the half of the sequences whose own context the model had not seen."
+            "only on the half of the sequences whose own context the model had not seen. A method "
+            "that samples must draw from the global generator of torch, NumPy or `random`."
         )
     partners, strangers = _in_order(chunks, errors).unbind(1)
     return {EQUIVARIANCE.key: partners} | ({UNRELATED.key: strangers} if len(pairs) > 3 else {})
@@ -233,11 +235,12 @@ def _rolled_out(
 ) -> Tensor:
     """Return the errors by the partner's transition and by a stranger's, as B × 2 × horizons."""
     frames, partners = model.frames(pairs, indices), model.frames(pairs, indices ^ 1)
-    truth, moves = model.future(frames, horizon), model.transition(model.shown(partners))
-    errors = [
-        frame_error(model.rollout(model.last_shown(frames), given, truth.shape[1]), truth)
-        for given in (moves, moves.roll(1, dims=0))
-    ]
+    with seeded(int(indices[0])):
+        truth, moves = model.future(frames, horizon), model.transition(model.shown(partners))
+        errors = [
+            frame_error(model.rollout(model.last_shown(frames), given, truth.shape[1]), truth)
+            for given in (moves, moves.roll(1, dims=0))
+        ]
     return torch.stack(errors, dim=1)
 
 

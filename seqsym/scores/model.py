@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -12,12 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqsym.baselines.method import Task, as_matrices, can, predict
-from seqsym.console import notice, progress
+from seqsym.baselines.method import Task, as_matrices, can, evaluating, predict
+from seqsym.console import progress
 from seqsym.errors import SeqsymError
 from seqsym.generators.actions import Actions
 from seqsym.generators.draws import Draws
 from seqsym.generators.sequences import Indices, Sequences, as_floats, index_array
+from seqsym.global_state import as_set_by
 from seqsym.plugins import explained
 from seqsym.sources.source import Integers
 
@@ -41,8 +42,6 @@ class ScoredModel:
     """Errors are taken up to this many steps ahead. None means as far as each split goes."""
     remembers: bool = False
     """This becomes true once the model has given two different answers to the same rollout."""
-    warned: bool = False
-    """This becomes true once the user has been warned that the model's frames are not in 0…1."""
 
     readout: Any = None
     """This module draws frames from the features of a model that has no decoder."""
@@ -132,17 +131,7 @@ class ScoredModel:
                 f"{self.name}.{call}() must give real numbers, and it gave complex ones. "
                 "Take their real part, or their size."
             )
-        frames = frames.float()
-        # An unbounded decoder may stray a little from 0…1, and a long way at far horizons. So only
-        # the first predicted frame is used to tell whether the model works on another scale.
-        low, high = map(float, frames[:, 0].aminmax())
-        if not self.warned and (high > 16 or float((frames[:, 0] < -0.2).float().mean()) > 0.05):
-            self.warned = True
-            notice(
-                f"Warning: {self.name}.{call}() gave values from {low:.3g} to {high:.3g}. "
-                "Frames are in 0…1, not 0…255 or −1…1. They are scored as they are."
-            )
-        return frames
+        return frames.float()
 
     def _call(
         self, call: str, wanted: str, shape: Sequence[int | None] | None, frames: int, *given: Any
@@ -159,7 +148,7 @@ class ScoredModel:
         answers = []
         for some in zip(*parts, strict=True):
             # The method gets copies, since it may work in place and we use the frames again.
-            with explained(f"{self.name}.{call}()"):
+            with as_set_by(self.model), explained(f"{self.name}.{call}()"):
                 found = own(*(x.clone() if isinstance(x, Tensor) else x for x in some))
             count = len(some[0])
             if not fits(found, (count, *(shape or [None] * (getattr(found, "ndim", 1) - 1)))):
@@ -271,12 +260,6 @@ def seeded(seed: int) -> Iterator[None]:
 @contextmanager
 def scoring(model: object) -> Iterator[None]:
     """Run a model in evaluation mode and full float32, with no gradients and a fixed seed."""
-    modes = {m: m.training for m in model.modules()} if isinstance(model, nn.Module) else {}
-    if isinstance(model, nn.Module):
-        model.eval()
-    try:
-        with torch.no_grad(), tf32(False), seeded(0):
-            yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
+    mode = evaluating(model) if isinstance(model, nn.Module) else nullcontext()
+    with seeded(0), mode, torch.no_grad(), tf32(False):
+        yield

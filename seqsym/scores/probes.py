@@ -34,10 +34,7 @@ HIDDEN, MLP_EPOCHS = 256, 30
 FEWEST = 10
 """A probe needs at least this many sequences to be fitted to."""
 DEFINITION = 2
-"""Results record this number with the transition probe, and those that lack it have the first
-definition. That one differs for a transition that is no matrix: it read the method's features in
-the transition's place, and regressed a circular speed only as (cos, sin)."""
-
+"""Results record this number with the transition probe. It rises if the probe is corrected."""
 
 _MOTION, _CLASS = ("probe-test", "transition_probe"), ("probe-test", "class_probe")
 TRANSITION_PROBE = Column("transition_probe", "mean", (*_MOTION, "mean"), decimals=3)
@@ -54,12 +51,6 @@ CLASS_PROBE = Column(
     3,
     most=1,
 )
-
-
-def definition(metrics: Metrics) -> int:
-    """Return which definition of the transition probe these metrics have."""
-    probes = (dig(metrics, (split, TRANSITION_PROBE.key)) for split in ("probe-test", "val"))
-    return next((probe.get("definition", 1) for probe in probes if probe), DEFINITION)
 
 
 def factor_columns(runs: Sequence[Metrics]) -> list[Column]:

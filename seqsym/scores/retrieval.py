@@ -78,11 +78,6 @@ def _compares_frames(model: ScoredModel) -> bool:
     return model.can("rollout") or model.can("act")
 
 
-def is_in_own_features(metrics: Metrics) -> bool:
-    """Whether a result's retrieval was measured in the method's features, and not in frames."""
-    return {"retrieval", "equivariance_error"} & metrics.get("test", {}).keys() == {"retrieval"}
-
-
 def _guesses(model: ScoredModel, pairs: Generator, indices: Integers) -> Tensor:
     """Return each sequence's next frame, or its features, moved by its partner's transition."""
     order, guesses = [], []

@@ -141,11 +141,9 @@ def disagreements(
 ) -> Iterator[str]:
     """Describe each score of `first` that `second` does not bear out.
 
-    The built-in scores are compared, and those of the user's that `own` names. A score is skipped
-    if the two have different definitions of it. Scores that differ by less than the share `slack`
-    of their size agree too.
+    The built-in scores are compared, and those of the user's that `own` names. Scores that differ
+    by less than the share `slack` of their size agree too.
     """
-    first, _ = without_redefined(first, second)
     for panel in (*panels([first, second], own), errors.VAL_ERRORS):
         for column in panel.columns if panel.topic in TOLERANCE else ():
             before, now = column.read(first), column.read(second)
@@ -156,26 +154,6 @@ def disagreements(
             ):
                 here = "absent" if now is None else f"{now:.4g}"
                 yield f"{column.key} is {here} here, and was {before:.4g}"
-
-
-def without_redefined(older: Metrics, newer: Metrics) -> tuple[Metrics, list[str]]:
-    """Leave out the `older` scores that `newer` defines in another way, and name them."""
-    names = []
-    if probes.definition(older) != probes.definition(newer):
-        older, names = without_probe(older), ["transition probe"]
-    if retrieval.is_in_own_features(older) and not retrieval.is_in_own_features(newer):
-        test = {key: value for key, value in older["test"].items() if "retrieval" not in key}
-        older, names = older | {"test": test}, [*names, "retrieval"]
-    return older, names
-
-
-def without_probe(metrics: Metrics) -> Metrics:
-    """Return the metrics without the transition probe."""
-    probe = probes.TRANSITION_PROBE.key
-    return {
-        split: {name: value for name, value in scores.items() if name != probe or split == OWN}
-        for split, scores in metrics.items()
-    }
 
 
 def _columns(some: Iterable[Panel]) -> list[Column]:

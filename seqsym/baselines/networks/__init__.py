@@ -9,13 +9,11 @@ from torch import Tensor
 from seqsym.baselines.method import Method, Task, can
 from seqsym.baselines.networks.background import Background, Cue, MotionBackground
 from seqsym.baselines.networks.compact import CompactNetwork
-from seqsym.baselines.networks.layers import Encoder, encoded
+from seqsym.baselines.networks.layers import encoded
 from seqsym.baselines.networks.resnet import PaperNetwork
 from seqsym.baselines.networks.small import SmallNetwork
 from seqsym.errors import SeqsymError
 from seqsym.plugins import Lookup
-
-__all__ = ["Autoencoder", "Encoder", "Network", "networks"]
 
 Network = str
 NETWORKS = Lookup[Any](
@@ -35,19 +33,17 @@ PLAIN: dict[str, Any] = {
     "decoder_width": 0,
 }
 """The priors, which are the options that tell a network about its data, each with the value that
-turns it off. In a constructor, None turns a prior off too."""
+turns it off."""
 
 
-def networks(
-    network: Network | type, task: Task, centring: bool | None = None, **priors: Any
-) -> Any:
+def networks(network: Network | type, task: Task, centring: bool = False, **priors: Any) -> Any:
     """Return the object that builds a method's encoders and decoders, from its name or its class.
 
     Each prior that is on goes to the network's constructor, which must have it as an argument.
     """
     cls = network if isinstance(network, type) else NETWORKS.find(network).value
     priors = {"centring": centring, **priors}
-    on = {key: value for key, value in priors.items() if value not in (None, PLAIN[key])}
+    on = {key: value for key, value in priors.items() if value and value != PLAIN[key]}
     for key in sorted(on.keys() - inspect.signature(cls).parameters.keys() if on else ()):
         raise SeqsymError(f"The network {network} has no {key}. Omit that setting.")
     return cls(task, **on)
@@ -79,12 +75,12 @@ class Autoencoder(Method):
         network: Network = "resnet",
         a: PositiveInt = 16,
         m: PositiveInt = 256,
-        centring: bool | None = None,
-        background: bool | None = None,
-        mask_cue: Cue | None = None,
-        mean_level: Annotated[float, Field(ge=0, lt=1)] | None = None,
-        frame_fold: PositiveInt | None = None,
-        decoder_width: NonNegativeInt | None = None,
+        centring: bool = False,
+        background: bool = False,
+        mask_cue: Cue = "error",
+        mean_level: Annotated[float, Field(ge=0, lt=1)] = 0.0,
+        frame_fold: PositiveInt = 1,
+        decoder_width: NonNegativeInt = 0,
     ) -> None:
         super().__init__(task)
         self.a, self.m = a, m

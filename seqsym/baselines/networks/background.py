@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqsym.baselines.networks.layers import MixedPrecision
+from seqsym.baselines.networks.layers import AuxiliaryLoss, MixedPrecision
+from seqsym.ranks import gathered
 
 Cue = Literal["motion", "error"]
 """What teaches the path where the object is: the pixels that change, or the prediction error."""
@@ -17,8 +18,9 @@ SPREADS = (0.7, 2.5)
 SHARPNESS = 4
 """The object often overlaps itself, so only some of its pixels change. Its mask would be as faint
 as that share, and would leave a ghost in the background, if the logits were not scaled by this."""
-LESSON = 16
-"""This many sequences of each batch teach the mask, which is too small a network to need more."""
+MASK_SEQUENCES = 16
+"""The mask trains on the batch's first 16 sequences, so that its loss does not depend on the number
+of devices. It is too small a network to need more."""
 
 
 class Background(nn.Module):
@@ -46,10 +48,6 @@ class Background(nn.Module):
         """Return the chance that each pixel of … × C × H × W frames is part of the object."""
         return self._logits(frames.flatten(0, -4)).sigmoid().unflatten(0, frames.shape[:-3])
 
-    def losses(self, sequences: Tensor) -> dict[str, Tensor]:
-        """Return the path's own terms, which training adds to the method's loss."""
-        return {}
-
     def foreground(self, frames: Tensor) -> Tensor:
         """Return … × C × H × W frames with their background black."""
         return frames * self.mask(frames)
@@ -68,7 +66,7 @@ class Background(nn.Module):
         return foregrounds + clear * ground[:, None]
 
 
-class MotionBackground(Background):
+class MotionBackground(Background, AuxiliaryLoss):
     """A background path whose mask learns, from one frame, which of its pixels will have changed.
 
     A pixel that differs from every other frame of its sequence is most likely the object's. That
@@ -98,8 +96,8 @@ class MotionBackground(Background):
             # The bound keeps denormal numbers, which are slow, out of the products.
             return logits.clamp_(-12, 12).sigmoid_().unflatten(0, frames.shape[:-3])
 
-    def losses(self, sequences: Tensor) -> dict[str, Tensor]:
-        frames = sequences[:LESSON]
+    def losses(self, batch: Tensor) -> dict[str, Tensor]:
+        frames = gathered(batch[:MASK_SEQUENCES])[:MASK_SEQUENCES]
         others = [frames.roll(shift, dims=1) for shift in range(1, frames.shape[1])]
         change = torch.stack([(frames - other).abs().sum(2) for other in others]).amin(0)
         # A change counts by its size beside the mean change, so no level has to be chosen.

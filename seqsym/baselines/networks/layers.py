@@ -23,6 +23,14 @@ def encoded(encoder: Callable[[Tensor], Tensor], frames: Tensor) -> Tensor:
     return encoder(frames.reshape(-1, *frames.shape[-3:])).unflatten(0, frames.shape[:-3])
 
 
+class AuxiliaryLoss(nn.Module):
+    """A part of a model that has a loss of its own, which training adds to the method's."""
+
+    def losses(self, batch: Tensor) -> dict[str, Tensor]:
+        """Return the named terms, from this process's whole batch of sequences."""
+        raise NotImplementedError
+
+
 class MixedPrecision(nn.Sequential):
     """Layers that may train in bfloat16, while the method around them keeps to float32.
 

@@ -107,10 +107,12 @@ class Repeat(nn.Module):
         return x[..., None, None].expand(-1, -1, self.size, self.size)
 
 
-class ResNets:
+@gpu_ready
+class PaperNetwork:
     """The paper's residual networks."""
 
-    def __init__(self, size: int, width: float, blocks: int) -> None:
+    def __init__(self, task: Task) -> None:
+        size, width, blocks = task.size, task.width, task.blocks
         self.widths = [int(32 * width) << level for level in range(blocks + 1)]
         self.grid = size >> blocks
         self.feature_count = self.widths[-1] * self.grid**2
@@ -152,9 +154,3 @@ class ResNets:
             nn.Conv2d(self.widths[0], channels, 3, padding=1),
             nn.Sigmoid(),
         )
-
-
-@gpu_ready
-class PaperNetwork(ResNets):
-    def __init__(self, task: Task) -> None:
-        super().__init__(task.size, task.width, task.blocks)

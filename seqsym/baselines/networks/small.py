@@ -29,11 +29,12 @@ def conv_widths(size: int) -> tuple[list[int], int]:
     return widths, grid
 
 
-class SmallNets:
+@gpu_ready
+class SmallNetwork:
     """Three strided convs, and their mirror."""
 
-    def __init__(self, size: int) -> None:
-        self.widths, self.grid = conv_widths(size)
+    def __init__(self, task: Task) -> None:
+        self.widths, self.grid = conv_widths(task.size)
         self.feature_count = self.widths[-1] * self.grid**2
 
     def features(self, channels: int) -> nn.Sequential:
@@ -62,9 +63,3 @@ class SmallNets:
             layers += [*_activation(wide), conv]
         nn.init.constant_(layers[-1].get_parameter("bias"), DARK)
         return nn.Sequential(*layers, nn.Sigmoid())
-
-
-@gpu_ready
-class SmallNetwork(SmallNets):
-    def __init__(self, task: Task) -> None:
-        super().__init__(task.size)

@@ -64,6 +64,11 @@ class ShapesRecipe(GridRecipe):
     AUTHORS_NAME = ("ThreeDimShapesDataset", "3dshapes")
     CAVEAT = "3dshapes tests on the very frames that it trains on."
     HAS_SAMPLE = True
+    NEAR_COPIES: ClassVar = {
+        shapes3d.SAMPLE_NAME: "The frames are drawn by seqsym's ray caster, whose cubes are off "
+        "the published ones by an error of 0.7.",
+        shapes3d.NAME: "The frames are the published file's, and not the sample's.",
+    }
 
     shapes: Shapes
 
