@@ -1,15 +1,16 @@
-"""This module downloads published files into the cache, and checks them before they are used."""
+"""Downloads published files into the cache, and checks them before they are used."""
 
-import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
+from time import sleep
 
 import requests
 from filelock import FileLock
-from requests.adapters import HTTPAdapter
+from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
 from seqsym.console import notice, progress
@@ -19,7 +20,10 @@ from seqsym.sources.source import SAMPLE, StandardSource, Unavailable
 
 CONNECT_SECONDS = 4.0
 STALL_SECONDS = 20.0
-RETRIES = 1
+PAUSES = (1, 2, 4)
+"""The seconds to wait before each further try."""
+LONGEST_PAUSE = 20
+"""A busy server may ask for a longer pause than ours, up to this many seconds."""
 PASSING_FAULTS = (408, 429, *range(500, 600))
 """A server that answers with one of these HTTP statuses may do better when it is asked again."""
 
@@ -41,10 +45,10 @@ def without_downloads() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Remote:
-    """A remote is one published file, with the places that serve it and a way to check it."""
+    """One published file, with the places that serve it and a way to check it."""
 
     source: str
-    """This is the name of the source that the file belongs to, and of its folder in the cache."""
+    """The source that the file belongs to, which also names its folder in the cache."""
     file: str
     mirrors: tuple[str, ...]
     max_bytes: int
@@ -70,8 +74,12 @@ class _Failed(Exception):
     """A download gave no good file. The message says why."""
 
 
-class _BadBody(_Failed):
-    """A server began to send the file, but the body was cut off or wrong. A retry may succeed."""
+class _FailedForNow(_Failed):
+    """Another try may succeed, after the `pause` in seconds that the server has asked for."""
+
+    def __init__(self, why: str, pause: float = 0) -> None:
+        super().__init__(why)
+        self.pause = pause
 
 
 def fetch(remotes: Sequence[Remote]) -> Path:
@@ -121,67 +129,78 @@ def locate(location: str | Path | None, remotes: Sequence[Remote]) -> Path:
 
 
 def _download(remote: Remote) -> None:
-    """Put one file in the cache, from the first of its mirrors that sends the right content."""
-    partial = remote.path.with_name(f".{remote.file}{PARTIAL}")
-    failures = {}
+    """Put one file in the cache, from the first of its mirrors that sends the right content.
+
+    Every mirror is tried before the first pause, so one that is down costs no waiting.
+    """
+    # Mirrors may have compressed a file differently, so their bytes are never mixed.
+    partials = {
+        url: remote.path.with_name(f".{remote.file}.{number}{PARTIAL}")
+        for number, url in enumerate(remote.urls)
+    }
+    urls, pauses, failures = remote.urls, list(PAUSES), dict[str, _Failed]()
     try:
-        for url in remote.urls:
-            notice(f"Downloading {url}")
-            # urllib3 retries only until an answer begins, so a bad body is asked for again here.
-            for _ in range(1 + RETRIES):
+        while True:
+            for url in urls:
                 try:
-                    _save(url, partial, remote)
+                    _save(url, partials[url], remote)
                 except _Failed as failure:
-                    failures[url] = f"{url} {failure}"
-                    if not isinstance(failure, _BadBody):
-                        break
+                    failures[url] = failure
                 else:
-                    partial.replace(remote.path)
+                    partials[url].replace(remote.path)
                     return
+            why = "; ".join(f"{url} {failure}" for url, failure in failures.items())
+            asked = {url: f.pause for url, f in failures.items() if isinstance(f, _FailedForNow)}
+            if not (asked and pauses):
+                raise _Failed(why)
+            urls, pause = list(asked), max(pauses.pop(0), *asked.values())
+            notice(f"{why}. Trying again in {pause:.0f} s.")
+            sleep(pause)
     finally:
-        partial.unlink(missing_ok=True)
-    raise _Failed("; ".join(failures.values()))
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)
 
 
 def _save(url: str, path: Path, remote: Remote) -> None:
-    """Write what `url` answers to `path`, and raise `_Failed` unless it is the published file."""
-    with _answer(url) as response, path.open("wb") as file:
+    """Fetch what `path` still lacks, and raise `_Failed` unless it is then the published file."""
+    notice(f"Downloading {url}")
+    with path.open("ab") as file, _answer(url, file.tell()) as response:
+        if response.status_code != HTTPStatus.PARTIAL_CONTENT:
+            file.truncate(file.seek(0))
         length = response.headers.get("Content-Length", "")
-        with progress(remote.file, int(length) if length.isdecimal() else None) as bar:
+        total = file.tell() + int(length) if length.isdecimal() else None
+        with progress(remote.file, total, file.tell()) as bar:
             try:
                 for chunk in response.iter_content(1 << 16):
                     bar.advance(file.write(chunk))
                     if file.tell() > remote.max_bytes:
                         raise _Failed("sent more than the file should hold")
             except requests.RequestException:
-                raise _BadBody("stopped midway") from None
+                if "Content-Encoding" in response.headers:
+                    file.truncate(0)  # We have decoded bytes, but a range counts encoded ones.
+                raise _FailedForNow("stopped midway") from None
     if not remote.is_right(path):
-        raise _BadBody("sent something other than the published file")
+        path.unlink()
+        raise _FailedForNow("sent something other than the published file")
 
 
-@contextmanager
-def _answer(url: str) -> Iterator[requests.Response]:
-    """Yield a server's successful answer, with its body still unread.
-
-    urllib3 asks again if the server is silent or busy, after the pause that the server asks for.
-    """
-    retry = Retry(
-        total=RETRIES,
-        status_forcelist=PASSING_FAULTS,
-        retry_after_max=math.ceil(STALL_SECONDS),
-        raise_on_status=False,
-    )
-    with requests.Session() as session:
-        for scheme in ("http://", "https://"):
-            session.mount(scheme, HTTPAdapter(max_retries=retry))
-        try:
-            response = session.get(url, stream=True, timeout=(CONNECT_SECONDS, STALL_SECONDS))
-        except requests.RequestException:
-            raise _Failed("cannot be reached, or did not answer") from None
-        with response:
-            if not response.ok:
-                raise _Failed(f"answered {response.status_code}")
-            yield response
+def _answer(url: str, start: int) -> requests.Response:
+    """Ask for a file from byte `start` on. The answer's body is unread, and may be all the file."""
+    headers = {"Range": f"bytes={start}-"} if start else {}
+    timeout = CONNECT_SECONDS, STALL_SECONDS
+    try:
+        response = requests.get(url, headers=headers, stream=True, timeout=timeout)
+    except requests.RequestException:
+        raise _FailedForNow("cannot be reached, or did not answer") from None
+    if response.ok:
+        return response
+    response.close()
+    if start and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+        return _answer(url, 0)
+    why, pause = f"answered {response.status_code}", None
+    with suppress(InvalidHeader):
+        pause = Retry(retry_after_max=LONGEST_PAUSE).get_retry_after(response.raw)
+    raise _FailedForNow(why, pause or 0) if response.status_code in PASSING_FAULTS else _Failed(why)
 
 
 def downloadable(

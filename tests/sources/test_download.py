@@ -1,6 +1,7 @@
+import gzip
 import hashlib
+import random
 import shutil
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from seqsym.sources import download
 from seqsym.sources.download import Remote, fetch
 from seqsym.sources.source import Unavailable
 
-CONTENT = bytes(range(256)) * 1000
+CONTENT = random.Random(0).randbytes(2**19)
 
 
 @pytest.fixture
@@ -32,14 +33,84 @@ def cached_files(cache):
 
 
 @pytest.mark.parametrize(
-    ("faults", "served_by"),
-    [([], "first"), ([403], "second"), ([503, 503], "second"), (["html", "html"], "second")]
-    + [([fault], "first") for fault in (503, 429, 408, "drop", "stall")],
+    ("faults", "asked", "waited"),
+    [
+        ([], "first", []),
+        ([503], "first second", []),
+        ([403, 503], "first second second", [1]),
+        ([503] * 6, "first second " * 3 + "first", [1, 2, 4]),
+        *(([f, 404], "first second first", [1]) for f in (429, 408, "drop", "stall", "html")),
+    ],
 )
-def test_a_retry_or_the_next_mirror_is_tried(remote, mirror, cache, faults, served_by):
+def test_every_mirror_is_tried_and_then_tried_again_after_ever_longer_pauses(
+    remote, mirror, cache, faults, asked, waited
+):
     mirror.faults = list(faults)
     assert (fetch([remote]) / "file.bin").read_bytes() == CONTENT
-    assert mirror.requests[-1] == f"/{served_by}/file.bin"
+    assert mirror.requests == [f"/{name}/file.bin" for name in asked.split()]
+    assert mirror.pauses == waited
+    assert cached_files(cache) == ["file.bin"]
+
+
+def test_a_file_that_no_mirror_has_is_not_waited_for(remote, mirror):
+    mirror.files.clear()
+    with pytest.raises(Unavailable, match="answered 404"):
+        fetch([remote])
+    assert (len(mirror.requests), mirror.pauses) == (2, [])
+
+
+def serve_ranges(mirror, monkeypatch, body, ends, **headers):
+    """Make the mirror honour `Range`, and break its first answers off at these bytes of the body.
+
+    An end of None is an answer of 503. Return the list of the bytes that requests start from.
+    """
+
+    def answer(handler):
+        starts.append(start := int(handler.headers.get("Range", "bytes=0-")[6:-1]))
+        end, lacking = (ends.pop(0), 1) if ends else (len(body), 0)
+        if end is None or start >= len(body):
+            handler.send_error(503 if end is None else 416)
+            return
+        handler.send_response(206 if start else 200)
+        for name, value in {"Content-Length": len(body) - start + lacking, **headers}.items():
+            handler.send_header(name, value)
+        handler.end_headers()
+        handler.wfile.write(body[start:end])
+
+    starts = []
+    monkeypatch.setattr(mirror.RequestHandlerClass, "do_GET", answer)
+    return starts
+
+
+@pytest.mark.parametrize(
+    ("mirrors", "ends", "starts"),
+    [
+        pytest.param(1, [2**17, None, 2**18], [0, 2**17, 2**17, 2**18], id="cut twice"),
+        pytest.param(1, [2**19], [0, 2**19, 0], id="cut after the last byte"),
+        pytest.param(2, [2**17, 2**18], [0, 0, 2**17], id="each mirror has its own bytes"),
+    ],
+)
+def test_a_download_goes_on_from_where_it_stopped(
+    remote, mirror, monkeypatch, mirrors, ends, starts
+):
+    asked = serve_ranges(mirror, monkeypatch, CONTENT, list(ends))
+    fetch([replace(remote, mirrors=remote.mirrors[:mirrors])])
+    assert (remote.path.read_bytes(), asked) == (CONTENT, starts)
+
+
+def test_an_answer_that_was_compressed_on_its_way_starts_again(remote, mirror, monkeypatch):
+    packed, encoding = gzip.compress(CONTENT), {"Content-Encoding": "gzip"}
+    asked = serve_ranges(mirror, monkeypatch, packed, [2**18], **encoding)
+    fetch([replace(remote, mirrors=remote.mirrors[:1])])
+    assert (remote.path.read_bytes(), asked) == (CONTENT, [0, 0])
+
+
+def test_wrong_bytes_that_a_killed_download_left_are_dropped(remote, mirror, monkeypatch, cache):
+    remote.path.parent.mkdir(parents=True)
+    remote.path.with_name(".file.bin.0.partial").write_bytes(bytes(100))
+    asked = serve_ranges(mirror, monkeypatch, CONTENT, [])
+    fetch([replace(remote, mirrors=remote.mirrors[:1])])
+    assert (remote.path.read_bytes(), asked) == (CONTENT, [100, 0])
     assert cached_files(cache) == ["file.bin"]
 
 
@@ -47,7 +118,7 @@ def test_a_retry_or_the_next_mirror_is_tried(remote, mirror, cache, faults, serv
     ("fault", "cause"), [("html", "other than"), ("drop", "midway"), (403, "403")]
 )
 def test_nothing_bad_is_cached_and_the_message_says_what_to_do(remote, mirror, cache, fault, cause):
-    mirror.faults = [fault] * 4
+    mirror.faults = [fault] * 8
     with pytest.raises(Unavailable, match=cause) as error:
         fetch([remote])
     assert f"put in {cache / 'thing'}:\n  {mirror.url}/first/file.bin" in str(error.value)
@@ -127,12 +198,12 @@ def test_a_connection_that_times_out_is_tried_again(remote, mirror, monkeypatch)
 
     connect = connection.create_connection
     monkeypatch.setattr(connection, "create_connection", timing_out_once)
-    fetch([remote])
+    fetch([replace(remote, mirrors=remote.mirrors[:1])])
     assert connection.create_connection is connect
     assert mirror.requests == ["/first/file.bin"]
 
 
-def test_a_server_that_never_answers_is_asked_twice_and_named(remote, mirror, monkeypatch):
+def test_a_server_that_never_answers_is_asked_four_times_and_named(remote, mirror, monkeypatch):
     def silent(handler):
         mirror.requests.append(handler.path)
         mirror.closing.wait(10)
@@ -141,11 +212,11 @@ def test_a_server_that_never_answers_is_asked_twice_and_named(remote, mirror, mo
     monkeypatch.setattr(mirror.RequestHandlerClass, "do_GET", silent)
     with pytest.raises(Unavailable, match=r"first/file\.bin cannot be reached, or did not answer"):
         fetch([remote])
-    wait_until(lambda: len(mirror.requests) >= 4)
-    assert sorted(mirror.requests) == ["/first/file.bin"] * 2 + ["/second/file.bin"] * 2
+    wait_until(lambda: len(mirror.requests) >= 8)
+    assert sorted(mirror.requests) == ["/first/file.bin"] * 4 + ["/second/file.bin"] * 4
 
 
-@pytest.mark.parametrize(("asked", "waited"), [(3, 3), (86_400, 20)])
+@pytest.mark.parametrize(("asked", "waited"), [(3, 3), (86_400, 20), (0, 1), ("soon", 1)])
 def test_a_busy_server_gets_the_pause_that_it_asks_for_up_to_a_limit(
     remote, mirror, monkeypatch, asked, waited
 ):
@@ -153,13 +224,11 @@ def test_a_busy_server_gets_the_pause_that_it_asks_for_up_to_a_limit(
         handler.send_header("Retry-After", str(asked))
         end_headers(handler)
 
-    end_headers, pauses = mirror.RequestHandlerClass.end_headers, []
+    end_headers = mirror.RequestHandlerClass.end_headers
     monkeypatch.setattr(mirror.RequestHandlerClass, "end_headers", asking_for_a_pause)
-    monkeypatch.setattr(download, "STALL_SECONDS", 20.0)
-    monkeypatch.setattr(time, "sleep", pauses.append)
     mirror.faults = [429]
-    fetch([remote])
-    assert (pauses, mirror.requests) == ([waited], ["/first/file.bin"] * 2)
+    fetch([replace(remote, mirrors=remote.mirrors[:1])])
+    assert (mirror.pauses, mirror.requests) == ([waited], ["/first/file.bin"] * 2)
 
 
 def test_the_offline_notice_names_every_source_that_is_missing(cli):
