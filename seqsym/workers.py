@@ -1,7 +1,8 @@
 """Workers are child processes that answer requests, and that never outlive their parent.
 
 A request and an answer are each a line of JSON. Writing shards, running on several devices and
-rendering with Kubric all go through `Worker`.
+rendering with Kubric all go through `Worker`. A pool such as loky's would not do: its workers
+outlive a parent that is killed, and it cannot start Kubric's own Python.
 """
 
 import base64
@@ -36,7 +37,7 @@ def cores() -> int:
 
 
 class Worker:
-    """A worker is one child process, to which we send requests and from which we get answers.
+    """One child process, to which we send requests and from which we get answers.
 
     Its program must end when its standard input closes. That happens however the parent ends, so no
     worker is left behind.
@@ -112,7 +113,7 @@ def _kill(process: Any, owner: int) -> None:
 
 
 class PythonWorker(Worker):
-    """This worker calls `function(item, advance)` on one item after another.
+    """Calls `function(item, advance)` on one item after another.
 
     The function reports progress by calling `advance` with a number, which is sent to the parent.
     """
@@ -170,7 +171,7 @@ def _unpacked(text: str, files: Mapping[str, str]) -> Any:
 
 
 class _Forgiving:
-    """This stands in for a worker's standard error, and ignores a failure to write.
+    """Stands in for a worker's standard error, and ignores a failure to write.
 
     If the parent has died, nothing reads that stream, and a run must still save its checkpoint.
     """
