@@ -27,7 +27,7 @@ from seqsym.sources.download import without_downloads
 
 LOGS = ".slurm"
 POLL_SECONDS = (1.0, 30.0)
-"""These are the first and the longest wait between two looks at the queue."""
+"""The first and the longest wait between two looks at the queue."""
 REQUEUES = 100
 FILE_SECONDS = 60.0
 """NFS may take this long to show a file that another machine has written."""
@@ -40,7 +40,7 @@ class Cluster:
     gpus: int
     cpus: int
     memory: int | None = None
-    """A job gets this many GB."""
+    """In GB, for each job."""
     account: str | None = None
     options: Sequence[str] = ()
     """Each option of sbatch is written as NAME=VALUE or as NAME."""
@@ -110,6 +110,8 @@ class Cluster:
             partition=self.partition,
             time=self.minutes,
             cpus_per_task=self.cpus,
+            # From Slurm 22.05 to 23.11, srun does not inherit this from sbatch, and takes one core.
+            srun_args=[f"--cpus-per-task={options.get('cpus_per_task', self.cpus)}"],
             signal_delay_s=min(90, self.minutes * 20),
             additional_parameters={"requeue": True} | options,
             **{key: value for key, value in wishes.items() if value},

@@ -1,6 +1,7 @@
 import os
 import shutil
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -105,6 +106,16 @@ def test_any_option_reaches_sbatch(cli):
     command = f"{BENCH} --steps 1 {SLURM} --slurm-option comment=mine --slurm-option"
     assert "NAME=VALUE" in cli.refuses(command, "=")
     assert "Invalid feature" in cli.refuses(command, "constraint=h100")
+
+
+@on_a_cluster
+@pytest.mark.parametrize(("cpus", "options"), [(2, []), (1, ["cpus-per-task=2"])])
+def test_a_job_has_all_the_cores_that_were_asked_for(monkeypatch, cpus, options):
+    # Our node binds no task to its cores. With this, it gives srun only what srun itself asks for.
+    monkeypatch.setenv("SLURM_EXACT", "1")
+    work = partial(os.system, "echo $SLURM_CPUS_ON_NODE > cores")
+    assert Cluster("test", 5, 0, cpus, options=options).run([work], Path("logs")) == [None]
+    assert Path("cores").read_text() == "2\n"
 
 
 def test_a_finished_run_is_sent_again_only_for_a_score_that_it_lacks(cli, monkeypatch):
