@@ -3,8 +3,7 @@ name: CI
 on:
   push:
     branches: [main]
-  pull_request:
-    paths-ignore: ["leaderboard/results/**", "leaderboard/TABLE.md"]
+  pull_request: # A required check takes no path filter: once skipped, it stays pending for ever.
 
 permissions:
   contents: read
@@ -14,10 +13,10 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       # As root, which the tests' own Slurm needs.

@@ -1,28 +1,28 @@
 name: Leaderboard entries
 
 on:
-  pull_request:
-    paths: ["leaderboard/**"]
+  pull_request: # A required check takes no path filter: once skipped, it stays pending for ever.
 
 permissions:
   contents: read
 
 jobs:
-  check:
+  entries:
     runs-on: ubuntu-latest
     timeout-minutes: 15
     steps:
       # The code that runs is the base branch's. Of the pull request, only data is read.
-      - uses: actions/checkout@v4
+      # But a pull request runs its own copy of this file, so ../ruleset.json requires a review.
+      - uses: actions/checkout@v6
         with:
           ref: ${{ github.event.pull_request.base.sha }}
           persist-credentials: false
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           path: proposed
           sparse-checkout: leaderboard
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: scripts/setup

@@ -15,10 +15,10 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: scripts/setup
@@ -31,13 +31,13 @@ jobs:
       - run: .venv/bin/seqsym leaderboard build --out site
         env:
           SEQSYM_REPOSITORY: ${{ github.server_url }}/${{ github.repository }}
-      - uses: actions/upload-pages-artifact@v3
+      # Pages takes an artifact named github-pages that holds one tar file.
+      - run: tar --create --dereference --hard-dereference --file artifact.tar --directory site .
+      - uses: actions/upload-artifact@v6
         with:
-          path: site
-      - uses: actions/upload-artifact@v4
-        with:
-          name: table
-          path: leaderboard/TABLE.md
+          name: github-pages
+          path: artifact.tar
+          retention-days: 1
 
   publish:
     needs: build
@@ -48,22 +48,4 @@ jobs:
     environment:
       name: github-pages
     steps:
-      - uses: actions/deploy-pages@v4
-
-  # Two entries that are merged one after the other can leave the table behind.
-  table:
-    needs: build
-    runs-on: ubuntu-latest
-    permissions:
-      contents: write
-    steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
-        with:
-          name: table
-          path: leaderboard
-      - run: |
-          git diff --quiet && exit 0
-          git -c user.name='github-actions[bot]' -c user.email='github-actions[bot]@users.noreply.github.com' \
-            commit --all --message 'Bring the leaderboard table up to date'
-          git push
+      - uses: actions/deploy-pages@v5
