@@ -164,7 +164,7 @@ def _worst_gradient(expected: nn.Module, found: nn.Module) -> float:
 
 
 def speed(precision: str, trial: Trial) -> Found:
-    """Time the compiled step beside the literal form of the networks, eager and in float32."""
+    """Time the compiled step beside the literal form of the networks, with torch's defaults."""
     times = compare(trial.run(precision=precision, compile=True), trial.device)
     times["ratio"] = times["baseline"] / times["tuned"]
     minutes = 50_000 * times["tuned"] / 60

@@ -17,8 +17,9 @@ from stand_ins import grid_sources
 
 import seqsym
 from benchmarks.gpu import Trial
-from benchmarks.training import batches, build
+from benchmarks.training import batches, build, compare
 from seqsym.baselines.method import is_gpu_ready
+from seqsym.baselines.networks.literal import LiteralDownBlock
 from seqsym.baselines.registry import BUILT_IN
 from seqsym.bench.machine import hardware
 from seqsym.bench.step import Stepper, kernels, total
@@ -114,3 +115,14 @@ def test_the_compiled_step_agrees_with_the_cpu_and_waits_only_if_it_must(name, d
         stepper(frames, 4)
     assert stepper.compiled
     assert losses[0].item() == pytest.approx(expected, rel=1e-3)
+
+
+def test_the_baseline_of_our_speed_has_the_authors_tf32_settings(monkeypatch, device):
+    def noting(block, x):
+        seen.add((torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32))
+        return forward(block, x)
+
+    seen, forward, device = set(), LiteralDownBlock.forward, torch.device(device)
+    monkeypatch.setattr(LiteralDownBlock, "forward", noting)
+    compare(Trial(device, "sample", Path("out"), tiny=True).run(compile=False), device)
+    assert seen == {(True, False)}
