@@ -30,14 +30,14 @@ from torch import Tensor, nn
 from training import batches, build, compare
 
 import seqsym
-from seqsym.baselines.method import can, is_gpu_ready
+from seqsym.baselines.method import can, is_gpu_ready, total
 from seqsym.baselines.presets import Preset
 from seqsym.baselines.registry import BUILT_IN
 from seqsym.bench.execute import execute
 from seqsym.bench.machine import choose_device, commit, hardware, versions
 from seqsym.bench.plan import Request, plan
 from seqsym.bench.run import Run
-from seqsym.bench.step import Stepper, kernels, total
+from seqsym.bench.step import Stepper, kernels
 from seqsym.files import write_file
 from seqsym.generators.catalog import published_fingerprint
 from seqsym.generators.data import Locations
@@ -136,7 +136,9 @@ def graphs(method: str, preset: Preset, trial: Trial) -> Found:
 
     found = {
         "agrees": all(step["loss"] < 1e-3 and step["gradient"] < 5e-2 for step in steps),
-        "averages": torch.allclose(_flat(compiled.average), average / (1 - 0.5**STEPS), atol=1e-5),
+        "averages": torch.allclose(
+            _flat(compiled.average.parameters()), average / (1 - 0.5**STEPS), atol=1e-5
+        ),
         "compiled": bool(compiled.compiled),
     }
     if trial.device.type == "cuda" and is_gpu_ready(model):

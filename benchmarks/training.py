@@ -22,7 +22,7 @@ from seqsym.bench.plan import Request, plan
 from seqsym.bench.run import Run
 from seqsym.bench.step import Stepper, kernels
 from seqsym.generators.data import Locations
-from seqsym.scores.model import seeded, tf32
+from seqsym.scores.model import seeded
 
 
 def sample_run(method: str, dataset: str, tier: Tier, **settings: Any) -> Run:
@@ -62,8 +62,8 @@ def compare(run: Run, device: torch.device) -> dict[str, float]:
             plain.loss(next(frames)).backward()  # type: ignore[operator]
             adam.step()
 
-        with tf32(False):
-            return seconds(step, repeats, device)
+        # The authors' code keeps torch's defaults: TF32 for cuDNN's convolutions, but not matmuls.
+        return seconds(step, repeats, device)
 
     def tuned(repeats: int) -> float:
         with kernels(training, device):
@@ -77,7 +77,7 @@ def compare(run: Run, device: torch.device) -> dict[str, float]:
 
 
 def compact(precision: str, device: torch.device) -> None:
-    """Print the time of a quick step on mnist, with its data, beside one with Muon on whole matrices."""
+    """Print the time of a quick step on mnist, beside one with Muon on whole matrices."""
 
     def stepping(**settings: Any) -> Callable[[], object]:
         run = sample_run("msp", "mnist", "quick", precision=precision, **settings)

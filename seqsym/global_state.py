@@ -5,7 +5,7 @@ Such changes are undone after the code has been loaded or called, and made again
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from pathlib import Path
@@ -87,4 +87,5 @@ def remember(model: object, changes: Changes) -> None:
 
 def as_set_by(model: object) -> AbstractContextManager[object]:
     """Give a block the state that a model's file and its constructor left."""
-    return contained(_of_models[model]) if model in _of_models else nullcontext()
+    is_users = isinstance(model, Hashable) and model in _of_models
+    return contained(_of_models[model]) if is_users else nullcontext()

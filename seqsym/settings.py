@@ -141,7 +141,7 @@ def qualified(key: str, owners: Mapping[str, Collection[str]], noun: str = "sett
         if (bare.partition(".")[0] if owner == "recipe" else bare) in owners[owner]
     ]
     if not found:
-        raise unknown(noun, key, sorted({name for owner in among for name in owners[owner]}))
+        raise unknown(noun, bare, sorted({name for owner in among for name in owners[owner]}))
     if len(found) > 1:
         raise SeqsymError(f"'{key}' has more than one meaning here. Write {' or '.join(found)}.")
     return found[0]

@@ -95,7 +95,7 @@ class Mirror(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.files, self.faults, self.requests = {}, [], []
+        self.files, self.faults, self.requests, self.pauses = {}, [], [], []
         self.closing = threading.Event()
 
 
@@ -127,6 +127,7 @@ def mirror(monkeypatch):
     monkeypatch.setenv("SEQSYM_MIRROR", server.url)
     monkeypatch.setenv("SEQSYM_OFFLINE", "0")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("seqsym.sources.download.sleep", server.pauses.append)
     yield server
     server.closing.set()
     server.shutdown()

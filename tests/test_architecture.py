@@ -43,7 +43,9 @@ def imported(code, package):
         elif isinstance(node, ast.Call) and re.search(
             "import_module|__import__", ast.unparse(node.func)
         ):
-            yield ast.literal_eval(node.args[0])
+            yield (
+                getattr(node.args[0], "value", "") if isinstance(node.args[0], ast.Constant) else ""
+            )
 
 
 def imports_of(path):

@@ -1,28 +1,29 @@
 """The two promises: what was written against a release works, and what it stored opens.
 
-format-1.tar.xz, losses.json and program.py in released/ are from commit 12e417c, the first release,
-and runs-32935fa.tar.xz is from the second. Each archive holds what the commands below wrote there,
-without the figures.
+In released/, format-1.tar.xz and program.py are from commit 12e417c, and each other archive is from
+the commit in its name. An archive holds what the commands below wrote there, without the figures.
 """
 
-import hashlib
+import json
 import shutil
 import subprocess
 import sys
 import tarfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
-from helpers import contents, crashing_at, only_run, own_method, read_json
+from helpers import contents, crashing_at, only_run, read_json
 from safetensors.torch import load_file
 
 import seqsym
-from seqsym import older, plugins
-from seqsym.baselines.registry import BUILT_IN, METHODS, find_method
-from seqsym.code_hash import Code
-from seqsym.files import json_hash
+from seqsym import plugins
+from seqsym.bench.config import DataConfig
+from seqsym.bench.result import Result
+from seqsym.generators.catalog import built_in, published_fingerprint
+from seqsym.leaderboard import submit
+from seqsym.leaderboard.entry import Entry
+from seqsym.sources.source import SourceInfo
 
 RELEASED = Path(__file__).parent / "released"
 GENERATE = {
@@ -40,25 +41,42 @@ MSP = (
 )
 COMPACT = (
     f"{BENCH} --method msp --dataset mnist-leaves --set precision=float32 "
-    "--set network=net.py:Tiny --set background=true --set a=2 --set m=24 --set ema=0.9"
+    "--set network=net.py:Tiny --set background=true --set a=2 --set m=24 --set ema=0.9 "
+    "--set muon_rows=0 --set mask_cue=error"
 )
-LOSSES = read_json(RELEASED / "losses.json")
+GAIN = f"{BENCH} --method mine.py:Gain --set lr=0.1"
+
+
+def unpack(name):
+    with tarfile.open(RELEASED / f"{name}.tar.xz") as archive:
+        archive.extractall(filter="data")
+    for config in Path().glob("*/*/config.json"):
+        config.write_text(config.read_text().replace("/path/to", Path.cwd().as_posix()))
 
 
 @pytest.fixture
 def _stored():
-    with tarfile.open(RELEASED / "format-1.tar.xz") as archive:
-        archive.extractall(filter="data")
+    unpack("format-1")
 
 
 @pytest.fixture
 def _stored_by_second():
-    with tarfile.open(RELEASED / "runs-32935fa.tar.xz") as archive:
-        archive.extractall(filter="data")
+    unpack("runs-32935fa")
+
+
+@pytest.fixture
+def _stored_by_third():
+    unpack("runs-00dfc20")
 
 
 stored = pytest.mark.usefixtures("_stored")
 stored_by_second = pytest.mark.usefixtures("_stored_by_second")
+stored_by_third = pytest.mark.usefixtures("_stored_by_third")
+first_and_third = pytest.mark.parametrize(
+    ("archive", "msp"),
+    [("format-1", MSP), ("runs-00dfc20", f"{MSP} --set ema=0.9")],
+    ids=["1", "3"],
+)
 
 
 def test_a_program_works():
@@ -81,10 +99,11 @@ def test_shards_open_and_are_written_the_same_today(cli, folder):
     assert "val" in read_json(f"{folder}/manifest.json")["splits"]
 
 
-@stored
-def test_a_run_is_found_done_and_gives_its_scores_again(cli):
+@first_and_third
+def test_a_run_is_found_done_and_gives_its_scores_again(cli, archive, msp):
+    unpack(archive)
     before = read_json(only_run("finished") / "result.json")["metrics"]
-    assert "already done" in cli(MSP, "--out finished").stderr
+    assert "already done" in cli(msp, "--out finished").stderr
     assert f"{before['test']['equivariance_error'][0]:.2f}" in cli("table finished").stdout
     cli("report finished --out report.html")
     (only_run("finished") / "result.json").unlink()
@@ -94,9 +113,12 @@ def test_a_run_is_found_done_and_gives_its_scores_again(cli):
         assert after["test"][score] == pytest.approx(before["test"][score], rel=1e-3)
 
 
-@stored
-def test_a_stopped_run_ends_as_the_unbroken_one_did(cli):
-    assert "Resuming at step 3" in cli(MSP, "--out stopped").stderr
+@first_and_third
+def test_a_stopped_run_ends_as_the_unbroken_one_did(cli, archive, msp):
+    unpack(archive)
+    assert cli(msp, "--out stopped --dry-run").stdout.startswith("begun")
+    assert "Resuming at step 3" in cli(msp, "--out stopped").stderr
+    assert not list(Path("stopped").glob("*/checkpoint*"))
     resumed, unbroken = (
         load_file(only_run(folder) / "weights.safetensors") for folder in ("stopped", "finished")
     )
@@ -111,7 +133,6 @@ def test_a_stopped_run_ends_as_the_unbroken_one_did(cli):
 def test_a_run_of_a_users_method_is_found_done_and_loads_from_its_file(cli):
     assert "already done" in cli(BENCH, "--method mine.py:Gain --out own").stderr
     config = only_run("own") / "config.json"
-    config.write_text(config.read_text().replace("/path/to", Path.cwd().as_posix()))
     shutil.rmtree("cache", ignore_errors=True)
     script = "import seqsym, sys; print(seqsym.load(sys.argv[1]).gain.item())"
     done = subprocess.run([sys.executable, "-c", script, config.parent], capture_output=True)
@@ -130,7 +151,6 @@ def test_a_stopped_compact_run_goes_on_with_the_muon_and_the_average_that_it_beg
     with crashing_at(4):
         cli(COMPACT, "--out stopped")
     said = cli(COMPACT, "--out stopped").stderr
-    assert "keeps the settings that it began with" in said
     assert "Resuming at step 4" in said
     resumed, unbroken = (
         load_file(only_run(folder) / "weights.safetensors") for folder in ("stopped", "finished")
@@ -140,19 +160,6 @@ def test_a_stopped_compact_run_goes_on_with_the_muon_and_the_average_that_it_beg
     torch.testing.assert_close(resumed[key], unbroken[key], rtol=0, atol=2e-5)
     assert "already done" in cli(COMPACT, "--out stopped").stderr
     assert cli(COMPACT, "--out stopped --set muon_rows=32 --dry-run").stdout.startswith("to do")
-
-
-@stored
-def test_a_forced_run_records_todays_code(cli):
-    cli(MSP, "--out finished --force")
-    recorded = read_json(only_run("finished") / "result.json")["built_in_sha256"]
-    assert recorded == find_method("msp").built_in_sha256
-
-
-def test_a_run_of_today_with_the_older_settings_is_not_taken_for_an_older_one(cli):
-    command = f"{BENCH} --method {own_method('pass')} --preset compact --dev"
-    cli(command, "--set muon_rows=0")
-    assert cli(command, "--dry-run").stdout.startswith("to do")
 
 
 @stored_by_second
@@ -166,10 +173,10 @@ def test_a_run_of_a_users_network_with_the_first_background_path_gives_its_score
 
 
 @stored_by_second
-def test_a_command_that_was_printed_beside_a_row_trains_as_that_row_did(cli):
+def test_a_command_that_was_printed_beside_a_row_trains_as_it_did_with_the_upgrade_step(cli):
     printed = read_json("printed.json")
-    cli(printed["command"].removeprefix("seqsym"), "--device cpu")
-    assert older.COMPACT.keys().isdisjoint(read_json(only_run() / "result.json")["settings"])
+    upgrade = "--set muon_rows=0 --set mask_cue=error --set mean_level=0 --set frame_fold=1"
+    cli(printed["command"].removeprefix("seqsym"), upgrade, "--device cpu")
     assert read_json(only_run() / "log.jsonl")["loss"] == pytest.approx(printed["loss"], rel=2e-3)
 
 
@@ -178,56 +185,96 @@ def test_an_entry_of_the_second_release_passes(cli):
     assert cli("leaderboard check --leaderboard board").stdout.startswith("ok: 1 entries")
 
 
-@pytest.mark.parametrize("case", LOSSES)
-def test_each_method_computes_what_it_did(case):
-    """losses.json has each model's parameter count, loss and gradient norm, for weights that are
-    drawn from their names. With the paper's network, the code that computed them gave the values
-    of the authors' code on the authors' checkpoints, as test_import.py checks where it has those.
-    """
-    name, network = case.split()
-    task = seqsym.Task(16, 3, *((5, 2) if name == "msp-order2" else (2, 1)), width=2, blocks=2)
-    sizes = {"simclr": {}, "cpc": {"a": 8}, "msp-blocks": {"a": 4, "m": 16, "groups": 2}}
-    model = BUILT_IN[name](task, network=network, **sizes.get(name, {"a": 4, "m": 16})).double()
-    for key, parameter in model.named_parameters():
-        draws = np.random.RandomState(int(hashlib.sha256(key.encode()).hexdigest()[:8], 16))
-        drawn = torch.from_numpy(draws.standard_normal(parameter.shape))
-        parameter.data = drawn / parameter[0].numel() ** 0.5
-    shape = (3, task.context + task.predicted, 3, 16, 16)
-    loss = model.loss(torch.from_numpy(np.random.RandomState(0).rand(*shape)))
-    loss.backward()
-    gradient = torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
-    found = [len(gradient), loss.item(), gradient.norm().item()]
-    assert found == pytest.approx(LOSSES[case], rel=1e-7)
+def test_a_leaderboard_with_a_preview_among_its_pictures_passes(cli):
+    unpack("leaderboard-32935fa")
+    assert cli("leaderboard check --leaderboard leaderboard").stdout.startswith("ok: 3 entries")
 
 
-@pytest.mark.parametrize(
-    ("main", "hashed"),
-    [
-        ("from impl import Mine", ["impl.py"]),
-        (
-            "import sys, os\nsys.path.append(os.path.dirname(__file__) + '/' + '../lib')\n"
-            "from far import Far\nclass Mine(Far): pass",
-            ["main.py", "../lib/far.py"],
-        ),
-    ],
-)
-def test_a_class_that_is_imported_or_has_a_base_elsewhere_is_found_by_its_first_hash(
-    monkeypatch, main, hashed
-):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    for name, text in {
-        "own/main.py": main,
-        "own/impl.py": "import seqsym\nclass Mine(seqsym.Method): pass",
-        "lib/far.py": "import seqsym\nclass Far(seqsym.Method): pass",
-    }.items():
-        Path(name).parent.mkdir(exist_ok=True)
-        Path(name).write_text(text)
-    texts = sorted(hashlib.sha256(Path("own", name).read_bytes()).hexdigest() for name in hashed)
-    code = Code(
-        reference=f"{Path('own/main.py').resolve()}:Mine", sha256=json_hash([["Mine"], texts])
-    )
-    assert METHODS.recall("Mine", code).value.__name__ == "Mine"
-    monkeypatch.setattr(plugins, "_MET", {})
-    Path("own", hashed[-1]).write_text("raise SystemExit")
+@stored_by_third
+def test_a_users_method_with_its_own_optimiser_is_found_done_and_goes_on(cli):
+    assert "already done" in cli(GAIN, "--out own").stderr
+    assert "Resuming at step 3" in cli(GAIN, "--out own-stopped").stderr
+    resumed, unbroken = (seqsym.load(only_run(folder)).gain for folder in ("own-stopped", "own"))
+    torch.testing.assert_close(resumed, unbroken)
+    cli("eval", only_run("own"))
+
+
+@stored_by_third
+def test_a_seed_of_today_joins_the_row_of_a_stored_one(cli):
+    cli(MSP, "--set ema=0.9 --out finished --seeds 2")
+    (row,) = json.loads(cli("table finished --format json").stdout)[:1]
+    assert (row["method"], row["seeds"]) == ("msp", [1, 2])
+
+
+@stored_by_third
+def test_a_verified_mark_stays_when_its_entry_is_written_again_and_goes_with_an_edit(cli):
+    def is_verified():
+        cli("leaderboard build --no-manual --leaderboard board")
+        return "| Verified |" in Path("board/TABLE.md").read_text(encoding="utf-8")
+
+    assert is_verified()
+    path = Path("board/results/gain.json")
+    before = path.read_text()
+    path.write_text(before.replace('"training_seconds": ', '"training_seconds": 1'))
+    assert not is_verified()
+    path.write_text(before)
+    submit.write_entry(Entry.load(path), path)
+    assert read_json(path)["format_version"] == 2
+    assert is_verified()
+
+
+@stored_by_third
+def test_a_quick_entry_on_the_file_of_3dshapes_opens_unranked(cli):
+    entry, recipe = read_json("board/results/gain.json"), built_in()["3dshapes"]
+    (run,) = entry["runs"]
+    sources = {"pictures": SourceInfo(name="3dshapes", sha256="a" * 64, published=True)}
+    labels = {s: published_fingerprint("3dshapes", "labels", sources, s) for s in ("test", "long")}
+    values = recipe.model_dump(mode="json", by_alias=True)
+    run["dataset"], run["data"]["fingerprints"] = "3dshapes", {"labels": labels}
+    run["data"]["identity"] = DataConfig(recipe=values, sources=sources).identity()
+    run["data"]["sources"] = {"pictures": dict(sources["pictures"])}
+    for metrics in (run["metrics"], *run["baselines"].values()):
+        for split in metrics.keys() & {"test", "val", "long"}:
+            metrics[split] = {k: v[:6] for k, v in metrics[split].items() if k.endswith("_error")}
+    shutil.rmtree("board/strips")
+    Path("board/results/gain.json").write_text(json.dumps(entry))
+    cli("leaderboard build --no-manual --leaderboard board")
+    (line,) = (x for x in Path("board/TABLE.md").read_text().splitlines() if x.startswith("| gain"))
+    assert line.startswith("| gain |  |")
+    assert "near copy" in line
+
+
+@stored_by_third
+def test_a_score_of_a_corrected_definition_is_kept_apart_until_eval_replaces_it(cli):
+    path = only_run("own") / "result.json"
+    stored = read_json(path)
+    probe = stored["metrics"]["probe-test"]["transition_probe"]
+    right, probe["mean"] = probe["mean"], 0.123
+    del probe["definition"]
+    path.write_text(json.dumps(stored))
+    assert Result.read(path.parent).superseded == {"probe-test": {"transition_probe": probe}}
+    table = cli("table own").stdout
+    assert "0.123" not in table
+    assert "definition has been corrected" in table
+    cli("eval", path.parent)
+    now = Result.read(path.parent)
+    assert now.metrics["probe-test"]["transition_probe"]["mean"] == pytest.approx(right, abs=0.02)
+    assert not now.superseded
+
+
+@stored
+def test_a_run_whose_hash_lists_no_files_is_refused_after_an_edit_until_its_code_is_named():
+    shutil.copy("mine.py", "copy.py")
+    Path("mine.py").write_text("raise SystemExit")
+    assert not plugins._MET
     with pytest.raises(seqsym.SeqsymError, match="has been edited"):
-        METHODS.recall("Mine", code)
+        seqsym.load(only_run("own"))
+    assert seqsym.load(only_run("own"), method="copy.py:Gain").gain.ndim == 0
+
+
+@stored_by_third
+def test_a_damaged_checkpoint_of_format_1_does_not_resume(cli):
+    content = bytearray((path := only_run("own-stopped") / "checkpoint.safetensors").read_bytes())
+    content[-1] ^= 1
+    path.write_bytes(content)
+    assert "checkpoint.safetensors is damaged" in cli.refuses(GAIN, "--out own-stopped")

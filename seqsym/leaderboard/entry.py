@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstra
 
 from seqsym.bench.result import DataSummary, Result
 from seqsym.errors import SeqsymError
-from seqsym.files import content_key
+from seqsym.files import content_key, write_file
 from seqsym.report.rows import grouped
 from seqsym.settings import Record
 from seqsym.sources.source import SourceInfo
@@ -168,6 +168,9 @@ class Verified(Record):
     format_version: int = 2
     runs: dict[str, Check] = {}  # noqa: RUF012
     """Each check is keyed by the hash of its run in the entry, so an edited run loses its mark."""
+
+    def write_file(self, path: Path) -> None:
+        write_file(path, self.model_dump_json(indent=1) + "\n")
 
 
 def verified_path(folder: Path, name: str) -> Path:

@@ -18,6 +18,7 @@ from seqsym.leaderboard.entry import (
     VERIFIED,
     Entry,
     SubmittedRun,
+    Verified,
     entry_paths,
     read_verified,
 )
@@ -109,8 +110,12 @@ def _standard_identity(run: SubmittedRun) -> str | None:
 def _not_for_submitters(folder: Path, base: Path) -> Iterator[str]:
     for path in sorted(folder.glob(f"{VERIFIED}/*")):
         before = base / VERIFIED / path.name
-        if not (path.is_file() and before.is_file() and before.read_bytes() == path.read_bytes()):
+        if not (path.is_file() and before.is_file() and _marks(path) <= _marks(before)):
             yield f"{path}: only a maintainer may mark a row verified. Leave this file out."
+
+
+def _marks(path: Path) -> set[tuple[str, str]]:
+    return {(key, mark.model_dump_json()) for key, mark in Verified.read_file(path).runs.items()}
 
 
 def _verified_strips(entries: Iterable[Entry], folder: Path, base: Path) -> Iterator[str]:

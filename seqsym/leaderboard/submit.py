@@ -9,7 +9,7 @@ from seqsym.errors import SeqsymError
 from seqsym.files import INSTALLED, LEADERBOARD, write_file
 from seqsym.generators.catalog import built_in
 from seqsym.leaderboard.board import TABLE, Board, boards, markdown_table
-from seqsym.leaderboard.entry import RESULTS, Entry, SubmittedRun
+from seqsym.leaderboard.entry import RESULTS, Entry, SubmittedRun, Verified, verified_path
 from seqsym.leaderboard.rules import check, objections
 from seqsym.leaderboard.strips import STRIPS, pictured
 from seqsym.report.formats import text
@@ -96,7 +96,7 @@ def submit(
         same = {run.row_name for run in pictured(entry) if run.content_hash() in before}
         replaced -= {name for name in same if (pictures / f"{name}.png").exists()}
         entry = _updated(old, entry)
-    write_file(path, entry.text())
+    write_entry(entry, path)
     for name in replaced:
         if name in strips:
             write_file(pictures / f"{name}.png", strips[name])
@@ -127,6 +127,13 @@ def submit(
     yield f"  git switch -c add-{entry.name}\n  git add {shlex.join(files)}"
     yield f"  git commit -m 'Add {entry.name} to the leaderboard'\n  git push -u origin HEAD"
     yield "Then open a pull request."
+
+
+def write_entry(entry: Entry, path: Path) -> None:
+    """Write an entry, and its marks too, since their keys depend on the format of its file."""
+    if (marks := verified_path(path.parent.parent, entry.name)).exists():
+        Verified.read_file(marks).write_file(marks)
+    write_file(path, entry.text())
 
 
 def _near(path: Path) -> str:

@@ -111,7 +111,7 @@ def verify(
                 drawn = strip(scored, data.required("test"))
                 write_file(strip_path(folder, entry.name, run), drawn)
         if verified.runs or verified_path(folder, entry.name).exists():
-            write_file(verified_path(folder, entry.name), verified.model_dump_json(indent=1) + "\n")
+            verified.write_file(verified_path(folder, entry.name))
         agreed = "on fresh sequences too" if fresh_seed else "but no fresh sequences were scored"
         yield not gaps, f"{run.title}: {'; '.join(gaps[:3]) or f'the scores agree, {agreed}'}"
 

@@ -5,9 +5,10 @@ import torch
 
 import seqsym
 from seqsym.baselines.isometry import Isometry
+from seqsym.baselines.method import total
 from seqsym.baselines.msp import MSP, ReconstructionMSP
 from seqsym.baselines.presets import Training
-from seqsym.bench.step import Stepper, total
+from seqsym.bench.step import Stepper
 
 
 @pytest.mark.parametrize("base", [MSP, ReconstructionMSP, Isometry])

@@ -6,9 +6,7 @@ import pytest
 from helpers import only_run, own_method, read_json, tiny_bench
 
 import seqsym
-from seqsym import plugins
 from seqsym.baselines.msp import MSP
-from seqsym.baselines.registry import MethodSpec
 
 BENCH = f"{tiny_bench(steps=4)} --method"
 
@@ -41,7 +39,6 @@ def test_lazy_modules_train_are_counted_and_load(cli):
 
 VARIANTS = """
 from seqsym.baselines.msp import MSP
-from seqsym.baselines.networks import Autoencoder
 
 class Bare(MSP):
     def loss(self, x): return (self.decode(self.encode(x)) - x).square().sum()
@@ -49,20 +46,15 @@ class Bare(MSP):
 class Centred(MSP):
     def __init__(self, task, centring: bool = True, **options):
         super().__init__(task, centring=centring, **options)
-
-class Coder(Autoencoder): pass
 """
 
 
 def test_a_variant_is_told_of_a_prior_that_it_misses_and_can_turn_one_off(cli):
     Path("my.py").write_text(VARIANTS)
-    assert (
-        "Use `decode_over`" in cli(BENCH, "my.py:Bare --dev --dataset mnist-leaves --out a").stderr
-    )
+    assert "Use `decode_over`" in cli.refuses(BENCH, "my.py:Bare --dev --dataset mnist-leaves")
     printed = cli(BENCH, "my.py:Centred --dev --dataset mnist-leaves --set centring=false")
     assert "decode_over" not in printed.stderr
     assert not seqsym.load(only_run()).nets.centring
-    assert MethodSpec("Coder", plugins.load_class("my.py:Coder")).built_in_sha256
 
 
 def test_check_method_passes_a_sound_method_and_leaves_no_run():

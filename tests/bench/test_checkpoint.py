@@ -24,10 +24,10 @@ def test_the_seed_reaches_every_generator_also_when_resuming_and_loading(cli):
 def test_a_checkpoint_that_is_damaged_in_place_does_not_resume(cli):
     with crashing_at(2):
         cli(BENCH, own_method("pass"))
-    content = bytearray((path := only_run() / "checkpoint.safetensors").read_bytes())
-    content[-1] ^= 1
+    content = bytearray((path := only_run() / "checkpoint.pt").read_bytes())
+    content[len(content) // 2] ^= 1
     path.write_bytes(content)
-    assert "checkpoint.safetensors is damaged" in cli.refuses(BENCH, "my.py:Mine")
+    assert "checkpoint.pt is damaged" in cli.refuses(BENCH, "my.py:Mine")
 
 
 ADAPTIVE = """

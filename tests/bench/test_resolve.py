@@ -4,8 +4,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from helpers import only_run, own_method, read_json, tiny_bench
+from helpers import only_run, own_method, tiny_bench
 
+from seqsym import SeqsymError
+from seqsym.baselines.networks import PLAIN
 from seqsym.bench.config import Config
 from seqsym.bench.plan import Request, plan
 from seqsym.bench.resolve import is_reproduction
@@ -16,15 +18,95 @@ from seqsym.report.reproduce import command
 BENCH = f"{tiny_bench(steps=4)} --method"
 
 
-def test_a_methods_option_keeps_a_name_that_training_or_a_recipe_has_gained(cli):
-    mine = own_method(
-        "def __init__(s, task, ema=0.5, scale=1, weight_decay=3): super().__init__(task)"
-    )
-    cli(BENCH, mine, "--preset compact --set ema=2 --set scale=3 --set scale.velocity=0.1 --dev")
-    config = read_json(only_run() / "config.json")
-    assert config["options"] == {"ema": 2, "scale": 3, "weight_decay": 3}
-    assert "ema" not in config["training"]
-    assert config["data"]["recipe"]["scale"]["velocity"] == [-0.1, 0.1]
+NAMESAKES = "def __init__(s, task, clip=0.2, beta2=4.0, scale=1, steps=3): super().__init__(task)"
+
+
+def test_an_option_that_is_named_like_another_setting_keeps_its_own_default(cli):
+    cli(BENCH, own_method(NAMESAKES), "--dev")
+    config = Config.read(only_run())
+    assert config.options == {"clip": 0.2, "beta2": 4.0, "scale": 1, "steps": 3}
+    assert (config.training.clip, config.training.beta2, config.training.steps) == (100, 0.99, 4)
+
+
+def test_a_key_with_two_owners_must_name_one(cli):
+    mine = own_method(NAMESAKES)
+    assert "training.clip or method.clip" in cli.refuses(BENCH, mine, "--set clip=0.1")
+    assert "method.scale or recipe.scale" in cli.refuses(BENCH, mine, "--set scale=2")
+    assert "Did you mean 'clip'" in cli.refuses(BENCH, mine, "--set method.clips=2")
+    flags = "--set method.clip=0.1 --set training.beta2=0.5 --set method.scale=3"
+    cli(BENCH, mine, flags, "--set scale.velocity=0.1 --dev")
+    config = Config.read(only_run())
+    assert config.options == {"clip": 0.1, "beta2": 4.0, "scale": 3, "steps": 3}
+    assert (config.training.clip, config.training.beta2) == (100, 0.5)
+    assert config.data.recipe["scale"]["velocity"] == [-0.1, 0.1]
+    printed = command([Result.read(only_run())], config)
+    assert "already done" in cli(printed.removeprefix("seqsym"), "--device cpu").stderr
+
+
+def test_a_methods_presets_name_the_owner_too():
+    with pytest.raises(SeqsymError, match="more than one meaning"):
+        planned(own_method(NAMESAKES, "presets = {'quick': {'clip': 1}}"))
+    config = planned(own_method(NAMESAKES, "presets = {'quick': {'training.clip': 1}}"))
+    assert (config.training.clip, config.options["clip"]) == (1, 0.2)
+
+
+@pytest.mark.parametrize("dataset", ["mnist-bg", "3dshapes"])
+def test_spelling_out_the_defaults_changes_nothing(dataset):
+    usual = planned(dataset=dataset)
+    always = ("steps", "batch_size", "lr", "schedule", "beta2", "clip", "warmup", "select")
+    spelt = usual.training.model_dump(include={*always, "precision", "deterministic", "compile"})
+    assert planned(dataset=dataset, **spelt).is_same_run(usual)
+    assert planned(dataset=dataset, **usual.settings()).is_same_run(usual)
+
+
+@pytest.mark.parametrize("preset", ["compact", "small", "paper"])
+@pytest.mark.parametrize("method", ["msp", "own"])
+def test_the_steps_are_the_sequences_over_the_batch_size_unless_they_are_given(method, preset):
+    def amounts(**settings):
+        name = own_method("pass") if method == "own" else method
+        training = planned(name, preset=preset, **settings).training
+        return training.steps, training.batch_size
+
+    assert amounts(batch_size=128) == (1000, 128)
+    assert amounts(batch_size=16) == (8000, 16)
+    assert amounts(batch_size=10, sequences=105) == (10, 10)
+    assert amounts(steps=9000) == (9000, amounts()[1])
+    with pytest.raises(SeqsymError, match="do not fill one batch"):
+        amounts(sequences=8)
+
+
+@pytest.mark.parametrize(
+    ("method", "recorded"),
+    [
+        ("msp", 1),
+        ("nft-two-step", 1),
+        ("isometry", 2),
+        (["pass"], 1),
+        (["def loss(s, x): return super().loss(x / x.std())"], 2),
+        (
+            [
+                "def start(s): s.norm = torch.nn.BatchNorm3d(3)",
+                "def loss(s, x): s.norm(x); return super().loss(x)",
+            ],
+            2,
+        ),
+    ],
+    ids=str,
+)
+def test_accumulate_is_recorded_where_it_changes_the_result(method, recorded):
+    if isinstance(method, list):
+        method = own_method(*method)
+        Path("my.py").write_text(Path("my.py").read_text().replace(".sum()", ".mean()"))
+    config = planned(method, accumulate=2)
+    assert (config.training.accumulate, config.parts) == (recorded, 2)
+    assert config.is_same_run(planned(method)) == (recorded == 1)
+
+
+def test_a_run_is_found_by_its_config_whatever_its_folder_is_named(cli):
+    cli(BENCH, "msp --dev")
+    only_run().rename("runs/my favourite")
+    assert "already done" in cli(BENCH, "msp --dev").stderr
+    assert cli(BENCH, "msp --dry-run").stdout.startswith("to do")
 
 
 def test_a_dry_run_approves_only_what_would_run_and_be_standard(cli):
@@ -39,8 +121,10 @@ def planned(method="msp", dataset="mnist", tier="quick", preset=None, **settings
     return plan(request)[0].config
 
 
-def test_each_prior_is_on_where_the_data_suits_it_and_is_not_written_where_it_is_off():
-    size = {"network": "compact", "a": 16, "m": 32}
+def test_each_prior_is_on_where_the_data_suits_it():
+    size = {"network": "compact", "a": 16, "m": 32} | PLAIN
+    folded = {"frame_fold": 2, "decoder_width": 64}
+    assert planned(dataset="3dshapes").options.items() >= folded.items()
     assert planned(dataset="mnist-spin").options == size | {
         "mean_level": pytest.approx(0.04, abs=0.02)
     }
@@ -58,7 +142,7 @@ def test_each_prior_is_on_where_the_data_suits_it_and_is_not_written_where_it_is
         ("class Mine(MSP): pass", "--dataset mnist-leaves --set muon_rows=0 --set mask_cue=error"),
         ("class Mine(MSP):\n def __init__(s, task, network): super().__init__(task, network)", ""),
     ],
-    ids=["priors off", "older settings", "takes no priors"],
+    ids=["priors off", "other settings", "takes no priors"],
 )
 def test_a_subclasss_command_finds_the_very_run_that_it_was_printed_for(cli, code, flags):
     Path("my.py").write_text(f"from seqsym.baselines.msp import MSP\n{code}")
