@@ -10,26 +10,29 @@ from numpy.typing import NDArray
 
 from seqsym.bench.config import Config
 from seqsym.bench.machine import choose_device
+from seqsym.bench.readout import READOUT
+from seqsym.bench.result import Result
 from seqsym.bench.run import Named, load_for_scoring
+from seqsym.console import notice
 from seqsym.errors import SeqsymError
-from seqsym.files import atomic_write
+from seqsym.files import atomic_write, file_hash
 from seqsym.generators.catalog import read_new_clip
 from seqsym.generators.preview import animation, as_levels
 from seqsym.generators.sequences import as_floats
-from seqsym.scores.model import scoring
+from seqsym.scores.model import ScoredModel, scoring
 
 LATENTS, PREDICTIONS = "latents.npz", "predictions.gif"
 FURTHEST = 38
-"""By default a model predicts to the end of the clip, but no more than this many frames."""
+"""By default a model predicts to the clip's end or first gap, but no more than this many frames."""
 MOST_STEPS = 1000
 FRAMES_AT_ONCE = 64
 
 
 class Prediction(NamedTuple):
-    """This is what a model makes of one clip. A part that the method cannot give is None."""
+    """What a model makes of one clip. A part that the method cannot give is None."""
 
     frames: NDArray[np.uint8]
-    """These are the clip's T × H × W × C frames, sized and scaled as the model saw them."""
+    """The clip's T × H × W × C frames, sized and scaled as the model saw them."""
     features: NDArray[Any] | None
     """Each of the T frames has a row of features."""
     transition: NDArray[Any] | None
@@ -55,8 +58,9 @@ def predict(
         run: The run's folder. Its training data need not be at hand.
         path: A video, a GIF, an array file or a folder of frames.
         out: A folder in which to write latents.npz and predictions.gif, if they are wanted.
-        steps: How many frames to predict; by default the rest of the clip, up to 38.
-        settings: The clip's own `names`, `axes` or `levels`, if it needs them.
+        steps: How many frames to predict; by default up to the clip's end or first gap, and 38
+            at most.
+        settings: The clip's own `names`, `axes`, `levels` or `fourth_channel`, if it needs them.
         device: As for `run`.
         method: As for `load`.
         network: As for `load`.
@@ -64,11 +68,14 @@ def predict(
     if steps is not None and not 1 <= steps <= MOST_STEPS:
         raise SeqsymError(f"The steps must be from 1 to {MOST_STEPS:,}, not {steps}.")
     folder = Path(run).expanduser()
+    _check_readout(folder)
     model = load_for_scoring(folder, Named(method, network), choose_device(device))
     config = Config.read(folder)
     task, recipe = config.task, config.data.parsed_recipe()
-    frames = read_new_clip(path, recipe, task.size, task.channels, config.white, settings or {})
-    steps = steps or min(max(1, len(frames) - task.context), FURTHEST)
+    frames, unbroken = read_new_clip(
+        path, recipe, task.size, task.channels, config.white, settings or {}
+    )
+    steps = steps or min(max(1, unbroken - task.context), FURTHEST)
 
     parts = (
         as_floats(part.to(model.device)) for part in torch.tensor(frames).split(FRAMES_AT_ONCE)
@@ -84,19 +91,40 @@ def predict(
             predicted = as_levels(model.predict(context, steps)[0]).movedim(1, -1).numpy()
     if features is transition is predicted is None:
         raise SeqsymError(f"{model.name} needs actions to predict, and a new clip has none.")
+    if predicted is None:
+        notice(f"{model.name} draws no prediction, since {_why_no_frames(model)}.")
     found = Prediction(frames, features, transition, predicted)
     if out is not None:
-        _save(found, task.context, Path(out).expanduser())
+        _save(found, task.context, unbroken, Path(out).expanduser())
     return found
 
 
-def _save(found: Prediction, context: int, out: Path) -> None:
+def _check_readout(folder: Path) -> None:
+    readout = folder / READOUT
+    recorded = (folder / Result.FILE).exists() and Result.read(folder).readout_sha256
+    if recorded and readout.exists() and file_hash(readout) != recorded:
+        raise SeqsymError(
+            f"{readout} is not the file that {Result.FILE} records. Put the right one back, or "
+            "delete it, and `seqsym eval` on the run will train it again."
+        )
+
+
+def _why_no_frames(model: ScoredModel) -> str:
+    if model.can("act"):
+        return "it needs actions, and a new clip has none"
+    if model.needs_readout:
+        return f"the run lacks its {READOUT}, which `seqsym eval` on the run trains"
+    return "it has neither predict() nor the move_features() that a readout needs"
+
+
+def _save(found: Prediction, context: int, unbroken: int, out: Path) -> None:
+    (out / PREDICTIONS).unlink(missing_ok=True)  # It may be another model's.
     latents: dict[str, Any] = {"features": found.features, "transition": found.transition}
     with atomic_write(out / LATENTS) as file:
         np.savez(file, **{name: array for name, array in latents.items() if array is not None})
     if found.predicted is not None:
         ours = np.concatenate([found.frames[:context], found.predicted])
-        truth = np.zeros_like(ours)  # The truth goes black where the clip has ended.
-        truth[: len(found.frames)] = found.frames[: len(ours)]
+        truth = np.zeros_like(ours)  # The truth goes black where the clip ends or jumps.
+        truth[:unbroken] = found.frames[:unbroken][: len(ours)]
         with atomic_write(out / PREDICTIONS) as file:
             animation(np.stack([truth, ours])[None], file)

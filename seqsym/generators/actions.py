@@ -10,8 +10,8 @@ from torch import Tensor
 from seqsym.generators.sequences import Batch, Sequences
 
 NO_ACTIONS = (
-    "the data has neither `actions` nor velocities, or is shards of clips, which need their "
-    "--source too"
+    "the data has none that can be used. Clips need `actions` of finite numbers for every step, or "
+    "else velocities and no `actions`; shards of clips need their --source too"
 )
 LOOKED_AT = 256
 """A factor moves if it does so in any of this many training sequences."""
@@ -19,12 +19,12 @@ LOOKED_AT = 256
 
 @dataclass(frozen=True)
 class Actions:
-    """These are the actions of one dataset."""
+    """The actions of one dataset."""
 
     size: int
-    """An action has this many numbers."""
+    """How many numbers an action has."""
     of: Callable[[Batch], Tensor]
-    """This gives a batch's B × (T − 1) × size actions, as float32 on the CPU."""
+    """Gives a batch's B × (T − 1) × size actions, as float32 on the CPU."""
     sha256: str | None = None
     """A user's recorded actions are no part of their source's hash, so they have their own."""
 

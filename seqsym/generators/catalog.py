@@ -15,8 +15,9 @@ from seqsym.generators.recipe import Recipe, UnnamedRecipe
 from seqsym.generators.sequences import Generator
 from seqsym.plugins import Lookup, Plugin, explained, names_a_file
 from seqsym.settings import Values, merge, read_toml, validate
-from seqsym.sources.source import Pixels, SourceInfo, StandardSource
+from seqsym.sources.source import SourceInfo, StandardSource
 
+MAX_SIDE = 4096
 FAMILIES = {
     "mnist": mnist.FAMILY,
     "3dshapes": grid.SHAPES,
@@ -131,7 +132,10 @@ def load_data(recipe: Recipe, locations: Locations) -> Data:
 
 def _try_out(sequences: Generator) -> None:
     """Check a few sequences of a user's family, so that no mistake reaches shards or scores."""
-    batch, name = sequences.batch(range(6)), type(sequences).__name__
+    name, (height, width, _) = type(sequences).__name__, sequences.frame_shape
+    if max(height, width) > MAX_SIDE:
+        raise SeqsymError(f"The frames of {name} are over the limit of {MAX_SIDE:,} pixels a side.")
+    batch = sequences.batch(range(6))
     wanted = (6, sequences.length, *sequences.frame_shape)
     if (batch.frames.dtype, batch.frames.shape) != (torch.uint8, wanted):
         raise SeqsymError(
@@ -163,7 +167,7 @@ def published_fingerprint(
     return tables.get(kind, {}).get(made_from, {}).get(split)
 
 
-FILE_KEYS = ("names", "axes", "levels")
+FILE_KEYS = ("names", "axes", "levels", "fourth_channel")
 """These keys of a recipe describe a clip's files, so a new clip may have its own."""
 
 
@@ -174,7 +178,7 @@ def read_new_clip(
     channels: int,
     white: float | None,
     changes: Mapping[str, Any],
-) -> Pixels:
+) -> clips.NewClip:
     """Read one clip for a trained model, with the settings of its training clips if it had any.
 
     `changes` are the settings that describe this clip's files, where those differ.
@@ -186,7 +190,8 @@ def read_new_clip(
     values = recipe.model_dump(by_alias=True) | {"names": "", **changes}
     checked = validate(clips.ClipsRecipe, values, "the settings for the clip")
     fitted = checked.model_copy(update={"size": size, "context": trained_on.context})
-    return clips.read_clip(path, fitted, channels, white)
+    # The run's `levels` was given for other files, so only the clip's own is beyond doubt.
+    return clips.read_clip(path, fitted, channels, white, check_scale="levels" not in changes)
 
 
 def methods_in_paper(dataset: str) -> list[str]:

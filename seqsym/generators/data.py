@@ -21,29 +21,27 @@ Source = TypeVar("Source")
 
 @dataclass(frozen=True)
 class Locations:
-    """These locations say where a dataset's sources are to be found."""
+    """Where a dataset's sources are to be found."""
 
     source: Location = None
     backgrounds: Location = None
     fall_back: bool = False
-    """If this is true, the sample stands in for a standard source that cannot be downloaded."""
+    """Whether the sample stands in for a standard source that cannot be downloaded."""
     wanted: frozenset[str] = frozenset()
-    """These are the hashes that a stored run recorded for its sources.
+    """The hashes that a stored run or manifest recorded for its sources."""
+    trained_with: Recipe | None = None
+    """The recipe of a run that is scored with a changed one. The run keeps its split."""
 
-    If an earlier release read the same files in another way, a loader picks the way that matches.
-    """
-
-    def matching(self, sources: Mapping[str, SourceInfo]) -> "Locations":
-        """Return the locations from which to load again the `sources` that a run or a manifest
-        lists.
-
-        Where it used the sample, the sample is used again.
-        """
+    def matching(
+        self, sources: Mapping[str, SourceInfo], trained_with: Recipe | None = None
+    ) -> "Locations":
+        """Return where to load again the `sources` of a run or a manifest, sample or not."""
         sampled = {role for role, source in sources.items() if source.is_sample}
         return Locations(
             SAMPLE if sampled - {"backgrounds"} else self.source,
             SAMPLE if "backgrounds" in sampled else self.backgrounds,
             wanted=frozenset(source.sha256 for source in sources.values()),
+            trained_with=trained_with,
         )
 
     def load(self, loader: Callable[[Location], Source], location: Location) -> Source:
@@ -58,7 +56,7 @@ class Locations:
 
 
 class Data(ABC):
-    """This class makes the splits of one dataset. Each family of datasets has one subclass."""
+    """Makes the splits of one dataset. Each family of datasets has one subclass."""
 
     recipe: Recipe
 
@@ -85,7 +83,10 @@ class Data(ABC):
         return {}
 
     def recorded_actions(self) -> Actions | None:
-        """Return the actions that came with the source, if any. Otherwise the labels imply them."""
+        """Return the actions that came with the source, if any. Otherwise the labels imply them.
+
+        Their size is 0 if they cannot be used.
+        """
         return None
 
     @property
@@ -142,7 +143,7 @@ class Data(ABC):
 
 @dataclass(frozen=True)
 class Drawn(Data):
-    """This is the data of a family that draws its frames and so needs no source.
+    """The data of a family that draws its frames and so needs no source.
 
     A subclass only has to name its `GENERATOR`.
     """

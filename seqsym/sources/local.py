@@ -1,8 +1,10 @@
-"""This module finds and opens the files that a user already has, and tells what they are."""
+"""Finds and opens the files that a user already has, and tells what they are."""
 
 import contextlib
+import errno
 import gzip
 import hashlib
+import os
 import pickle
 import zipfile
 import zlib
@@ -44,6 +46,19 @@ _OTHER_FORMS = {
 
 class Damaged(ValueError):
     """A file differs from what was published, so another download may mend it."""
+
+
+def raise_if_system_error(error: Exception, file: object) -> None:
+    """Pass on an error that says nothing of a file's content, such as a full disk or no memory.
+
+    Decoders raise OSError for damage too. Those have no errno, or EINVAL from a seek to a wrong
+    offset. A file that is not there is a broken link.
+    """
+    if isinstance(error, MemoryError):
+        raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM), str(file)) from None
+    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL, errno.ENOENT):
+        error.filename = error.filename or str(file)
+        raise error
 
 
 def files_under(folder: Path, depth: int = SEARCH_DEPTH) -> Iterator[Path]:
@@ -134,7 +149,8 @@ def load_tensors(path: Path) -> Any:
     """
     try:
         return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
+    except (pickle.PickleError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
+        raise_if_system_error(error, path)
         return None
 
 

@@ -8,7 +8,7 @@ import tarfile
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
@@ -21,8 +21,9 @@ from PIL import ExifTags, Image
 
 from seqsym.console import notice, progress
 from seqsym.errors import SeqsymError
-from seqsym.sources.local import is_gzipped, unpacked, unusable
-from seqsym.sources.source import Integers, Part, Pixels
+from seqsym.sources.local import is_gzipped, raise_if_system_error, unpacked, unusable
+from seqsym.sources.source import Integers, Part, Pixels, Skipped
+from seqsym.sources.splits import BESIDE, LIES_BESIDE, TRAIN, Mark, class_of
 
 MAX_PIXELS = 64_000_000
 MAX_FILE_BYTES = 100_000_000
@@ -32,10 +33,7 @@ FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 TEST_EVERY = 5
 NEARLY_BLACK = 32
 """A picture can hardly be seen if its brightest level, out of 255, is below this one."""
-PART_FOLDERS: dict[str, Part] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "test", "testing"), "test"),
-}
+_SYSTEM_FOLDERS = ("__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -53,18 +51,18 @@ Files = Iterator[tuple[PurePosixPath, bytes]]
 """A file comes as its name and its content. The content is empty if the file cannot be read."""
 
 
-def pictures_in(path: Path, on_black: bool = False) -> Iterator[tuple[PurePosixPath, Pixels]]:
-    """Yield each picture in a folder or an archive with its name, and count the other files."""
-    skipped, found = [], 0
+def pictures_in(
+    path: Path, skipped: Skipped, on_black: bool = False
+) -> Iterator[tuple[PurePosixPath, Pixels]]:
+    """Yield each picture in a folder or an archive with its name, and skip the other files."""
+    found = 0
     with progress("Reading pictures", None) as bar:
         for name, content in _in_folder(path) if path.is_dir() else _in_archive(path):
             if (picture := decode(content, on_black)) is None:
-                skipped.append(name)
+                skipped.add("unreadable file(s)", name)
             else:
                 yield name, picture
                 bar.advance(note=f"{(found := found + 1):,}")
-    if skipped and found:
-        notice(f"Skipped {len(skipped)} unreadable file(s) in {path}, such as {min(skipped)}.")
 
 
 def decode(content: bytes, on_black: bool = False) -> Pixels | None:
@@ -75,7 +73,8 @@ def decode(content: bytes, on_black: bool = False) -> Pixels | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             values = upright_values(Image.open(io.BytesIO(content), formats=FORMATS), on_black)
-    except Exception:  # A decoder can raise anything at a bad file.
+    except Exception as error:  # A decoder can raise anything at a bad file.
+        raise_if_system_error(error, "a picture")
         return None
     if values.dtype == np.uint8:
         return values
@@ -94,7 +93,7 @@ def upright_values(image: Image.Image, on_black: bool) -> NDArray[Any]:
     if (turn := _upright(image)) is not None:
         image = image.transpose(turn)
     if image.mode.startswith(("I", "F")):
-        grey = np.nan_to_num(np.asarray(image), posinf=0).clip(0)[..., None]
+        grey = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)[..., None]
         return grey * (grey != image.info.get("transparency", 0)) if on_black else grey
     if on_black and image.has_transparency_data:
         black = Image.new("RGBA", image.size, "black")
@@ -123,59 +122,52 @@ def as_bytes(values: NDArray[Any], white: float) -> Pixels:
     return np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8)
 
 
-def filed_under(name: PurePosixPath) -> Part | None:
-    """Tell whether a file's folders mark it for training, for testing, or for neither."""
-    folders = (folder.lower() for folder in name.parts[:-1])
-    return next((PART_FOLDERS[folder] for folder in folders if folder in PART_FOLDERS), None)
-
-
-def class_of(name: PurePosixPath) -> str:
-    """A file's class is the path of its folders, without those that name a split."""
-    return "/".join(folder for folder in name.parts[:-1] if folder.lower() not in PART_FOLDERS)
-
-
 def split_pictures(
-    filed: Mapping[bytes, set[Part | None]],
-    origin: object,
-    classes: Mapping[bytes, str] | None = None,
-) -> dict[Part, list[bytes]]:
-    """Split pictures, which are known by their hashes, into those for training and for testing.
+    pictures: Sequence[tuple[PurePosixPath, bytes]],
+    marks: Sequence[Mark] | None,
+    skipped: Skipped,
+    origin: Path | None,
+    by_class: bool = False,
+) -> tuple[dict[Part, list[bytes]], dict[bytes, str]]:
+    """Part pictures, each given by its name and its hash, into those for training and testing.
 
-    The user's train and test folders decide if every picture is in one. Otherwise every fifth
-    picture of each class is for testing. A notice gives the counts, unless `origin` is empty.
+    With no `marks` from the user's folders, every fifth picture is for testing. The second result
+    has each picture's class. A notice gives the counts, unless `origin` is None.
     """
-    keys, how = sorted(filed), "by their train and val or test folders"
-    test = {key for key in keys if "train" not in filed[key]}
-    if any(None in parts for parts in filed.values()) or len(test) in (0, len(keys)):
-        by_class: dict[str, list[bytes]] = {}
+    classes: dict[bytes, str] = {}
+    trained = set()
+    for (name, key), mark in zip(pictures, marks or [Mark(TRAIN)] * len(pictures), strict=True):
+        if mark.split == BESIDE:
+            skipped.add(f"picture(s) {LIES_BESIDE}", name)
+            continue
+        kind = class_of(name, mark) if by_class else ""
+        classes[key] = min(classes.get(key, kind), kind)
+        if mark.split == TRAIN:
+            trained.add(key)
+    keys, how = sorted(classes), "by their train and val or test folders"
+    if not (test := classes.keys() - trained):
+        alike: dict[str, list[bytes]] = {}
         for key in keys:
-            by_class.setdefault(classes[key] if classes else "", []).append(key)
-        alike = [some for some in by_class.values() if len(some) > 1] or [keys]
-        test, how = {key for some in alike for key in some[::TEST_EVERY]}, "every fifth"
-        if any(parts - {None} for parts in filed.values()):
-            how += ", since they are not all in train and val or test folders"
+            alike.setdefault(classes[key], []).append(key)
+        several = [some for some in alike.values() if len(some) > 1] or [keys]
+        test, how = {key for some in several for key in some[::TEST_EVERY]}, "every fifth"
     if origin:
         notice(
             f"Found {len(keys):,} different pictures in {origin}: {len(keys) - len(test):,} to "
             f"train on, and {len(test):,} to test on ({how})."
         )
-    return {"train": [key for key in keys if key not in test], "test": sorted(test)}
+    return {"train": [key for key in keys if key not in test], "test": sorted(test)}, classes
 
 
 def _hidden(name: PurePosixPath) -> bool:
-    return any(part.startswith((".", "__MACOSX")) for part in name.parts)
+    return any(part.startswith((".", *_SYSTEM_FOLDERS)) for part in name.parts)
 
 
 def _names_in(root: Path, below: PurePosixPath, above: tuple[Path, ...]) -> Iterator[PurePosixPath]:
     """Links are followed, since subsets of ImageNet are often made of them, but never in a loop."""
     if (real := (root / below).resolve()) in above:
         return
-    try:
-        paths = list(real.iterdir())
-    except PermissionError:  # A closed folder, such as lost+found, counts as an unreadable file.
-        yield below
-        return
-    for path in paths:
+    for path in real.iterdir():
         if _hidden(name := below / path.name):
             continue
         if path.is_dir():
@@ -201,7 +193,7 @@ def _in_folder(folder: Path) -> Files:
         try:
             small = (folder / name).stat().st_size <= MAX_FILE_BYTES
             content = (folder / name).read_bytes() if small else b""
-        except OSError:
+        except FileNotFoundError:  # A broken link.
             content = b""
         yield name, content
 
@@ -266,7 +258,8 @@ def _reading(path: Path, head: bytes) -> Iterator[None]:
         yield
     except RuntimeError as error:  # The archive has a password, or a compression that Python lacks.
         raise SeqsymError(f"Cannot unpack {path}: {error}. Give its unpacked folder.") from None
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, OSError):
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, OSError) as error:
+        raise_if_system_error(error, path)
         begins_well = head.startswith((b"PK", b"BZh", b"\xfd7zXZ")) or b"ustar" in head
         if head and is_gzipped(path):
             with unpacked(path) as file:

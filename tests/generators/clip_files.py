@@ -1,13 +1,18 @@
 """The tests of clips write their sources with these functions, and read them back."""
 
+import re
+import shlex
 from pathlib import Path
 
 import av
 import numpy as np
+import pytest
 from PIL import Image
 
+from seqsym import SeqsymError
 from seqsym.generators.catalog import load_recipe
 from seqsym.generators.clips.source import load_clips
+from seqsym.settings import parse_sweep
 
 
 def clip(number, length=4, shape=(8, 8)):
@@ -50,6 +55,14 @@ def recipe(**settings):
 
 def load(source="own", **settings):
     return load_clips(source, recipe(**settings))
+
+
+def offered(read=load, *arguments, **settings):
+    """Return the settings that a refusal offers, as `bench` would take them from a shell."""
+    with pytest.raises(SeqsymError) as refusal:
+        read(*arguments, **settings)
+    flags = (shlex.split(text)[1] for text in re.findall("`(--set .*?)`", str(refusal.value)))
+    return [{key: value for key, (value,) in parse_sweep([flag]).items()} for flag in flags]
 
 
 def whole(clips):

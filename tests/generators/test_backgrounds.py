@@ -207,16 +207,29 @@ def test_imagenets_tar_of_tars_is_read_up_to_each_classs_share(monkeypatch, caps
     assert "the first 2 files are used" in capsys.readouterr().err
 
 
-def test_a_run_of_the_first_release_gets_the_split_that_it_had(few_crops):
+@pytest.mark.parametrize("folders", [("train", "valid"), ("train_set", "test_set")])
+def test_a_stored_run_gets_the_split_that_it_had(few_crops, folders):
     Path("flat").mkdir()
-    for number, folder in enumerate(["train"] * 4 + ["valid"] * 2):
-        Path("filed", folder).mkdir(parents=True, exist_ok=True)
+    for number in range(6):
+        Path("filed", folder := folders[number // 4]).mkdir(parents=True, exist_ok=True)
         for place in ("flat", f"filed/{folder}"):
             photo(number).save(f"{place}/{number}.png")
     first, today = (load_backgrounds(place).info for place in ("flat", "filed"))
     assert first != today
     assert load_backgrounds("filed", [first.sha256]).info == first
     assert load_backgrounds("filed", ["0" * 64]).info == today
+
+
+def test_a_stray_photo_does_not_undo_the_folders_and_a_lone_train_folder_is_no_split(few_crops):
+    files = {f"{name}/{n}.png": flat(n) for n, name in enumerate(["train"] * 3 + ["test"] * 2)}
+    clean = load_backgrounds(folder_of("a", files)).info
+    assert load_backgrounds(folder_of("a", {"logo.png": flat(9)})).info == clean
+    trips = {"train_trip/1.png": flat(1), "beach/2.png": flat(2)}
+    flattened = {Path(name).name: content for name, content in trips.items()}
+    assert (
+        load_backgrounds(folder_of("b", trips)).info
+        == load_backgrounds(folder_of("c", flattened)).info
+    )
 
 
 def test_a_stray_file_beside_imagenets_tars_changes_nothing(few_crops):

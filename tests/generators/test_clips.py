@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from clip_files import clip, load, write_frames, write_pages, write_video
+from clip_files import clip, load, made, write_frames, write_pages, write_video
 from helpers import TINY_RUN, only_run, read_json
 from PIL import Image
 
@@ -123,7 +123,7 @@ def test_videos_gifs_and_folders_of_frames_are_read_in_order(capsys, monkeypatch
         with pytest.raises(seqsym.SeqsymError, match="`video` extra"):
             everything("own")
     batch = everything("own")
-    assert "Skipped 1 clip(s) that cannot be read: broken.mp4" in capsys.readouterr().err
+    assert "Skipped 1 clip(s) that are damaged or cut short: broken.mp4" in capsys.readouterr().err
     clip, frame = told(batch)
     assert (clip == batch.object[:, None]).all()
     assert (frame == batch.start["frame"][:, None] + torch.arange(3)).all()
@@ -142,12 +142,13 @@ def test_an_edited_source_is_read_again_and_a_generator_carries_no_frames():
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ({"frames": clips(2, 3)[:, :3], "label": [0, 1]}, "three or more"),
+        ({"frames": clips(2, 5), "label": [0, 1]}, "three or more"),
         ({"frames": clips(9, 2)}, "3 frames or more"),
         ({"frames": clips()[0]}, "N × T × H × W"),
         ({"frames": clips() / 38 - 1}, "values from -1 to"),
         ({"frames": clips().astype(int) * 9}, "--set levels="),
         ({"frames": clips() * np.nan}, "values from nan"),
+        ({"frames": clips()[[5, 6] * 10]}, "there are 2 if copies"),
         ({"frames": clips(), "label": [1, 2]}, "`label` must be 20 long"),
         ({"a": clips(), "b": clips()}, "no array named `frames`, only a, b"),
         ({"frames": clips(), "group": np.array([{}] * 20)}, "Cannot read"),
@@ -176,15 +177,14 @@ def test_train_and_test_folders_give_the_split_and_are_no_classes(capsys, others
     assert len(val) == (4 if len(others) == 2 else 1)
 
 
-def test_one_test_group_has_a_warning_and_no_transition_probe(cli):
+def test_one_test_group_has_no_transition_probe(cli):
     np.savez("a.npz", frames=clips(60), group=np.arange(60) % 6, velocity=np.arange(60) % 6)
     printed = cli(BENCH, "--source a.npz")
-    assert "test has only 1 group(s)" in printed.stderr
     assert "The transition probe is a dash, since a `velocity` does not vary" in printed.stdout
 
 
 def test_time_as_the_last_axis_must_be_named_and_bytes_of_0_and_1_are_black_and_white():
-    np.save("a.npy", np.moveaxis(clips() > 30, 1, -1).astype(np.uint8))
+    np.save("a.npy", np.random.default_rng(0).integers(0, 2, (20, 8, 8, 6), np.uint8))
     with pytest.raises(seqsym.SeqsymError, match="axes=NHWT"):
         everything("a.npy")
     assert everything("a.npy", axes="NHWT").frames.unique().tolist() == [0, 255]
@@ -240,15 +240,35 @@ def test_actions_are_no_part_of_the_identity_and_have_a_hash_of_their_own():
         (np.zeros(20), "20 × 6 × k or 20 × 5 × k"),
         (np.full((20, 5, 2), np.nan), "finite numbers"),
         (np.full((20, 5), "left"), "finite numbers"),
-        (np.array([{}] * 20), "finite numbers"),
+        (np.array([{}] * 20), "20 × 5 × k numbers"),
     ],
 )
-def test_bad_actions_warn_and_are_refused_only_to_those_who_ask(capsys, actions, cause):
-    np.savez("a.npz", frames=clips(), actions=actions)
-    loaded = load("a.npz")
-    assert cause in capsys.readouterr().err
-    with pytest.raises(seqsym.SeqsymError, match="has no actions"):
-        loaded.actions(np.array([0]), np.array([0]), 3)
+def test_bad_actions_are_refused_only_to_a_method_that_needs_them(cli, actions, cause):
+    np.savez("a.npz", frames=clips(), actions=actions, velocity=np.arange(20))
+    command = "bench --dataset clips --source a.npz --dry-run --method"
+    assert cause in cli(command, "msp").stderr
+    assert "`actions` of finite numbers" in cli.refuses(command, "lie-m")
+    assert load("a.npz").info.skipped == {"array(s) of actions that cannot be used": 1}
+
+
+def test_the_action_after_the_last_frame_may_be_nan():
+    np.savez("a.npz", frames=clips(), actions=np.tile([1, 2, 3, 4, 5, np.nan], (20, 1)))
+    assert load("a.npz").actions(np.array([7]), np.array([0]), 6).ravel().tolist() == [
+        1,
+        2,
+        3,
+        4,
+        5,
+    ]
+
+
+def test_a_label_that_some_files_lack_is_unknown_there_and_a_velocity_is_refused():
+    for number, beside in enumerate([{"label": "run"}, {}, {"label": "fly"}, {"actions": [1] * 3}]):
+        np.savez(made(f"own/{number}.npz"), frames=clip(number), **beside)
+    assert (load().label.tolist(), load().action_size) == ([1, -1, 0, -1], 0)
+    np.savez("own/1.npz", frames=clip(1), velocity=[2.0])
+    with pytest.raises(seqsym.SeqsymError, match=r"`velocity` must hold .* for every clip"):
+        load()
 
 
 def test_labels_lead_to_the_file_and_the_frame_where_a_window_begins():

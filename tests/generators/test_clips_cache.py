@@ -12,8 +12,7 @@ import pytest
 from clip_files import are, clip, load, made, splits, write_pages, write_video
 
 from seqsym import SeqsymError
-from seqsym.files import locked
-from seqsym.generators.clips import arrays, read, source
+from seqsym.generators.clips import arrays, decoders, read, source
 from seqsym.generators.clips import cache as clips_cache
 
 FIVE = np.stack([clip(number) for number in range(5)])
@@ -100,14 +99,12 @@ def test_a_damaged_entry_is_written_again(cache, damage, file):
     assert clips.origin(4, 0).file.name == "4.npz"
 
 
-def test_what_a_kill_left_is_cleared_but_not_what_a_living_writer_has(cache):
-    dead, living = (made(cache / f"clips/{name}/.unfinished/frames.uint8") for name in "ab")
-    dead.touch()
-    living.touch()
+def test_what_a_kill_left_is_cleared(cache):
     np.save("a.npy", FIVE)
-    with locked(cache / "clips/b"):
-        load("a.npy")
-    assert (dead.exists(), living.exists()) == (False, True)
+    folder = load("a.npy").entry.folder
+    (folder / "index.npz").rename(made(folder / ".unfinished/frames.uint8"))
+    assert are(load("a.npy"), FIVE)
+    assert not (folder / ".unfinished").exists()
 
 
 def test_an_unpacked_npz_never_has_a_name_that_a_kill_could_leave(cache, monkeypatch):
@@ -118,11 +115,38 @@ def test_an_unpacked_npz_never_has_a_name_that_a_kill_could_leave(cache, monkeyp
     assert seen == [[]]
 
 
-def test_a_cache_that_cannot_be_written_only_costs_time(cache, capsys):
+def test_a_cache_that_cannot_be_written_is_named(cache):
     cache.write_text("A file stands where the cache should be.")
     np.savez("a.npz", frames=FIVE)
-    assert are(load("a.npz"), FIVE)
-    assert "Set SEQSYM_CACHE" in capsys.readouterr().err
+    with pytest.raises(SeqsymError, match="set SEQSYM_CACHE"):
+        load("a.npz")
+
+
+@pytest.mark.parametrize(
+    ("form", "call"),
+    [
+        ("npz", "shutil.copyfileobj"),
+        ("npy", "numpy.lib.format.open_memmap"),
+        ("gif", "PIL.Image.open"),
+        ("gif", f"{decoders.__name__}.upright_values"),
+        ("mkv", "av.open"),
+    ],
+)
+@pytest.mark.parametrize(
+    "error", [OSError(errno.ENOSPC, "full"), OSError(errno.EIO, "I/O"), MemoryError()]
+)
+def test_an_error_of_the_system_is_no_verdict_on_a_file(monkeypatch, form, call, error):
+    def fail(*_, **__):
+        raise error
+
+    write = {"npz": np.savez, "npy": np.save, "gif": write_pages, "mkv": write_video}[form]
+    for number, frames in enumerate(FIVE):
+        write(made(f"own/{number}.{form}"), frames)
+    with monkeypatch.context() as patch:
+        patch.setattr(call, fail)
+        with pytest.raises(SeqsymError, match=r"Errno.*Mend that"):
+            load()
+    assert are(load(), FIVE)
 
 
 def test_a_full_disk_is_named_and_leaves_nothing(cache):

@@ -1,7 +1,7 @@
-"""A folder's files are sorted into clips, and the clips are split with nothing on both sides."""
+"""A folder's files are sorted into clips, or refused with the settings that decide."""
 
 import json
-from itertools import combinations
+import re
 from pathlib import Path
 
 import h5py
@@ -12,8 +12,8 @@ from clip_files import (
     clip,
     load,
     made,
+    offered,
     recipe,
-    splits,
     whole,
     write_frames,
     write_pages,
@@ -23,9 +23,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqsym import SeqsymError
-from seqsym.files import json_hash
-from seqsym.generators.clips.source import load_clips
-from seqsym.generators.clips.split import Ties
+from seqsym.generators.clips.names import Pattern
 
 THREE = [clip(number) for number in range(3)]
 
@@ -42,53 +40,75 @@ def three_folders(name="{}.png", numbers=None):
         ("t{}.png", ["0.25", "0.5", "0.75", "1"]),
         ("{}.png", ["1305031102.90", "1305031102.95", "1305031103.00", "1305031103.05"]),
         ("take1.{}.png", [8, 9, 10, 11]),
+        ("{}.png", [-12, -11, -10, -9]),
+        ("angle={}.png", [-10, -5, 0, 5]),
+        ("frame-{}.png", [1, 2, 3, 4]),
+        ("{}.png", ["8_t0.8", "9_t0.9", "10_t1.0", "11_t1.1"]),
         ("{}", ["1.png", "2.bmp", "3.png", "4.bmp"]),
     ],
 )
-def test_names_that_differ_in_one_number_are_plainly_one_clip(capsys, name, numbers):
+def test_names_that_have_one_order_are_one_clip(name, numbers):
     three_folders(name, numbers)
     assert are(load(), THREE)
-    assert "Warning" not in capsys.readouterr().err
+    assert "cuts" not in load().entry.index
+
+
+@pytest.mark.parametrize(
+    ("names", "numbers"),
+    [("t{frame}.png", ["t-2", "t-1", "t0", "t1"]), ("*{frame}.png", ["t-1", "t-2", "t-3", "t-4"])],
+)
+def test_a_frame_has_a_minus_only_where_the_pattern_leaves_it_one(names, numbers):
+    three_folders(numbers=numbers)
+    assert are(load(names=names), THREE)
 
 
 @pytest.mark.parametrize(
     "stems", ["1_1 1_2 2_1 2_2", "a b c d", "1_up 2_down 3_up 4_down", "1.9 1.10 2.1 2.2"]
 )
-def test_names_that_may_be_one_clip_are_read_so_with_a_warning(capsys, stems):
+def test_names_that_may_be_one_clip_are_refused_until_the_last_offer_says_so(stems):
     three_folders(numbers=stems.split())
-    assert are(load(), THREE)
-    assert "--set 'names=" in capsys.readouterr().err
+    assert are(load(**offered()[-1]), THREE)
 
 
-def test_pictures_numbered_through_keep_their_order_and_their_words_are_shown(capsys):
-    three_folders(numbers=["0.25_rgb", "0.5_depth", "0.75_rgb", "1_depth"])
-    assert are(load(), THREE)
-    said = capsys.readouterr().err
-    assert "different words, as in take0/0.5_depth.png and 0.25_rgb.png" in said
+def test_colour_and_depth_that_are_numbered_through_are_two_series():
+    three_folders("{}_rgb, raw.png", [0, 2, 4, 6])
+    for number in range(3):
+        write_frames(f"own/take{number}/{{}}_depth.png", clip(9 + number), [1, 3, 5, 7])
+    colour, depth, _ = offered()
+    assert are(load(**colour), THREE)
+    assert are(load(**depth), [clip(9), clip(10), clip(11)])
 
 
 @pytest.mark.parametrize(
     ("colour", "other"),
     [("rgb_{}.png", "depth_{}.png"), ("f{}.rgb.png", "f{}.mask.png"), ("{}.bmp", "{}.png")],
 )
-def test_several_series_are_refused_until_names_chooses_one(capsys, colour, other):
+def test_several_series_are_refused_until_names_chooses_one(colour, other):
     three_folders(colour)
     write_frames(f"own/take1/{other}", clip(9))
     with pytest.raises(SeqsymError, match="2 series") as raised:
         load()
     assert all(name.format(0) in str(raised.value) for name in (colour, other))
-    assert are(load(names=colour.format("{frame}")), THREE)
-    assert "Skipped 4 file(s) that do not match `names`" in capsys.readouterr().err
+    assert {"names": colour.format("{frame}")} in offered()
+    assert are(clips := load(names=colour.format("{frame}")), THREE)
+    assert clips.info.skipped == {"file(s) that do not match `names`": 4}
     with pytest.raises(SeqsymError, match="the same frame of one clip"):
         load(names="*{frame}.*")
 
 
-def test_a_flat_folder_of_many_clips_is_told_of_names():
-    for number, frames in enumerate(THREE):
-        write_frames(f"own/obj{9 + number}__{{}}.png", frames, [0, 5, 10, 15])
-    with pytest.raises(SeqsymError, match="names="):
-        load()
-    assert are(load(names="obj{clip}__{frame}.png"), THREE)
+@pytest.mark.parametrize(
+    ("stems", "names"),
+    [
+        ("obj9__ obj10__ obj11__", "obj{clip}__{frame}.png"),
+        ("cat_ dog_ eel_", "{clip}_{frame}.png"),
+        ("a/cup1_ a/cup2_ b/jar1_", "*{clip}_{frame}.png"),
+    ],
+)
+def test_several_objects_in_a_folder_are_refused_with_the_pattern_that_parts_them(stems, names):
+    for stem, frames in zip(stems.split(), THREE, strict=True):
+        write_frames(f"own/{stem}{{}}.png", frames, [0, 5, 10, 15])
+    assert {"names": names} in offered()
+    assert are(load(names=names), THREE)
 
 
 @pytest.mark.parametrize("names", ["{clip}/rgb/{frame}.png", "{clip}/t{frame}/rgb.png"])
@@ -106,7 +126,21 @@ def test_a_wrong_pattern_is_refused(names):
         recipe(names=names)
 
 
-def test_every_kind_of_file_is_a_clip_whatever_its_ending(capsys):
+def test_a_pattern_has_a_limit_and_within_it_never_takes_long():
+    assert not Pattern("*a" * 12 + "b").search("a" * 250)
+    with pytest.raises(SeqsymError, match="over 12 stars"):
+        Pattern("*a" * 13)
+
+
+@given(st.lists(st.sampled_from(["*", "a", "_", "/", "1"]), min_size=1, max_size=7), st.data())
+def test_a_pattern_matches_what_backtracking_would(pieces, data):
+    text = st.text("a_1", max_size=3)
+    path = "".join(data.draw(text) if piece == "*" else piece for piece in pieces) + data.draw(text)
+    plain = "(^|/)" + "".join(pieces).replace("*", "[^/]*") + "$"
+    assert bool(Pattern("".join(pieces)).search(path)) == bool(re.search(plain, path))
+
+
+def test_every_kind_of_file_is_a_clip_whatever_its_ending():
     expected = [clip(number) for number in range(7)]
     for number, ending in enumerate(["tif", "webp", "png", "gif"]):
         write_pages(f"own/{number}.{ending}", expected[number])
@@ -115,22 +149,21 @@ def test_every_kind_of_file_is_a_clip_whatever_its_ending(capsys):
     write_video("own/6.gif", expected[6], format="avi")
     Path("own/notes.txt").write_text("FFmpeg would show this text as a video.\n" * 200)
     assert are(load(), expected)
-    assert "Skipped 1 file(s) that are no videos" in capsys.readouterr().err
+    assert load().info.skipped == {"file(s) that hold no clip": 1}
 
 
-def test_frames_that_have_a_second_page_stay_frames(capsys):
+def test_frames_that_have_a_second_page_are_refused_until_names_calls_them_frames():
     for number, frames in enumerate(THREE):
         for time, frame in enumerate(frames):
             write_pages(f"own/{number}/{time}.tif", [frame, 255 - frame])
-    assert are(load(), THREE)
-    assert "12 picture(s) have a second page" in capsys.readouterr().err
+    assert are(load(**offered()[0]), THREE)
 
 
-def test_short_stacks_are_not_joined_into_a_clip(capsys):
+def test_short_stacks_are_not_joined_into_a_clip():
     for number in range(6):
         write_pages(f"own/cell{number}.tif", clip(number, 4 if number < 3 else 1))
     assert are(load(), THREE)
-    assert "Skipped 3 clip(s) that have too few frames" in capsys.readouterr().err
+    assert list(load().info.skipped.values()) == [3]
 
 
 def test_each_array_in_a_folder_of_them_is_a_clip_with_its_own_labels_and_actions():
@@ -154,7 +187,7 @@ def test_a_folder_of_grey_arrays_gives_the_frames_of_one_grey_array():
     assert are(load(), whole(load("all.npy")))
 
 
-def test_what_is_left_out_changes_nothing_and_is_named_on_every_run(capsys):
+def test_what_is_left_out_changes_nothing_and_is_named_on_every_run(cli):
     three_folders()
     clean = load().info
     strays = ["take0/cover.png", "take1/depth.npy", "broken.mp4", "gone.gif", "short.gif", "a.txt"]
@@ -165,103 +198,27 @@ def test_what_is_left_out_changes_nothing_and_is_named_on_every_run(capsys):
     write_pages("own/short.gif", clip(9, 2))
     Path("own/a.txt").touch()
     for _ in range(2):
-        capsys.readouterr()
+        said = cli("preview clips --source own --out a.png").stderr
         assert load().info == clean
-        said = capsys.readouterr().err
         assert [name for name in strays if name not in said] == []
 
 
-def test_the_list_file_names_all_that_a_notice_has_no_room_for(capsys):
+def test_the_list_file_names_all_that_a_notice_has_no_room_for():
     three_folders()
     for number in range(8):
         Path(f"own/note{number}.txt").touch()
     listed = json.loads(load().list_file.read_text())
-    assert "note4.txt and 3 more" in capsys.readouterr().err
-    assert "note7.txt" in listed["notices"][0]
+    assert "note4.txt and 3 more" in load().skipped.lines()[0]
+    assert "note7.txt" in listed["skipped"]["file(s) that hold no clip"]
     assert listed["clips"][2] == {"object": 2, "files": [f"take2/{t}.png" for t in range(4)]}
 
 
-def file_under(*folders):
-    """Put clip n into the n-th folder."""
-    for number, folder in enumerate(folders):
-        write_pages(f"own/{folder}/{number}.gif", clip(number))
-
-
-def test_train_and_test_folders_hold_whatever_lies_beside_them(capsys):
-    file_under(*["train"] * 3, *["test"] * 3)
-    clean = load()
-    write_pages("own/demo.gif", clip(9))
-    for series in ("loss", "error"):
-        write_frames(f"own/plots/{series}{{}}.png", clip(9))
-    assert load().info == clean.info
-    assert splits(load())["test"] == {3, 4, 5}
-    assert (
-        "2 clip(s) that lie beside the train and test folders: demo.gif" in capsys.readouterr().err
-    )
-
-
-def test_folders_of_arrays_hold_beside_previews_and_though_they_share_their_groups():
-    for number in range(10):
-        path = made(f"own/{'train' if number < 6 else 'test'}/{number}.npz")
-        np.savez(path, frames=clip(number), group=number % 2)
+def test_a_few_previews_are_not_read_in_place_of_many_arrays_but_poses_are_annotations():
     for number in range(3):
-        write_pages(f"own/previews/{number}.gif", clip(number))
-    held = splits(load())
-    assert (held["train"] | held["val"], held["test"]) == (set(range(6)), {6, 7, 8, 9})
-
-
-def test_a_lone_train_folder_may_be_a_class(capsys):
-    file_under("train", "train", "car", "car")
-    assert len(set.union(*splits(load()).values())) == 4
-    assert "Warning: the folder(s) train do not decide the split" in capsys.readouterr().err
-
-
-def test_a_copy_of_a_test_clip_is_not_trained_on(capsys):
-    file_under(*["train"] * 3, "test")
-    write_pages("own/train/copy.tif", clip(3))
-    held = splits(load())
-    assert (held["train"] | held["val"], held["test"]) == ({0, 1, 2}, {3})
-    assert "train/copy.tif" in capsys.readouterr().err
-
-
-def test_equal_clips_share_a_split_except_for_a_run_that_had_them_apart():
-    np.save("a.npy", np.stack([clip(number % 10) for number in range(40)]))
-    clips = load("a.npy")
-    assert sum(map(len, splits(clips).values())) == 10
-    assert sum(map(len, clips.held.values())) == 40
-    earlier = json_hash([clips.entry.hashes["frames.uint8"], 3, [4] * 40, {}])
-    assert clips.info.sha256 != earlier
-    as_then = load_clips("a.npy", recipe(), wanted=[earlier])
-    assert as_then.info.sha256 == earlier
-    assert sum(map(len, splits(as_then).values())) > 10
-
-
-def test_clips_that_are_all_equal_are_read_with_a_warning(capsys):
-    np.save("a.npy", np.stack([clip(1)] * 5))
-    assert all(map(len, load("a.npy").held.values()))
-    assert "Warning: equal clips are in different splits" in capsys.readouterr().err
-
-
-def test_parts_of_a_recording_are_warned_of_and_stay_together_by_their_group(capsys):
-    for number in range(12):
-        write_pages(f"own/v_Jump_g{number // 3}_c{number % 3}.gif", clip(number))
-    load()
-    assert "{group}" in capsys.readouterr().err
-    clips = load(names="v_*_g{group}_c*.gif")
-    assert "Warning" not in capsys.readouterr().err
-    assert sum(len({number // 3 for number in held}) for held in splits(clips).values()) == 4
-    assert clips.ties.group is None
-
-
-@given(st.integers(0, 9999), st.booleans())
-def test_no_tie_straddles_the_split_and_no_clip_leaves_its_folder(seed, by_folder):
-    random = np.random.default_rng(seed)
-    together, equal = random.integers(0, 80, (2, 40))
-    filed = random.choice([0, 0, 0, 2], 40) if by_folder else None
-    held = Ties(filed, None, together, equal).split(keep_equal_together=True)
-    for tie in (together, equal):
-        assert not any(set(tie[a]) & set(tie[b]) for a, b in combinations(held.values(), 2))
-    if by_folder:
-        assert held["test"].tolist() == np.flatnonzero(filed == 2).tolist()
-    else:
-        assert sorted(np.concatenate(list(held.values()))) == list(range(40))
+        write_pages(f"own/preview{number}.gif", THREE[number])
+    for number in range(5):
+        np.save(f"own/poses{number}.npy", np.zeros((4, 7)))
+    assert are(load(), THREE)
+    for number in range(5):
+        np.save(f"own/take{number}.npy", clip(number))
+    assert are(load(**offered()[0]), [clip(number) for number in range(5)])

@@ -1,6 +1,7 @@
 """The MNIST family can move a user's own pictures, scale them, and test on other digits."""
 
 import colorsys
+import errno
 import tracemalloc
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from PIL import Image
 
 import seqsym
 from seqsym.generators.mnist import kernel, render
-from seqsym.generators.mnist.sprites import read_sprites
+from seqsym.generators.mnist.digits import load_digits
+from seqsym.sources.pictures import area_on_square
 
 STILL = {"angle": "off", "translation": "off"}
 
@@ -27,7 +29,7 @@ def test_subfolders_are_classes_however_many_and_the_data_has_a_folder_of_its_ow
         for number in range(5):
             put(
                 f"own/kind{kind:02}/{number}.png",
-                Image.new("L", (50 + kind, 40), 10 * kind + number + 9),
+                Image.new("L", (50 + kind, 40), 10 * kind + number + 39),
             )
     assert "--digits all" in cli.refuses("generate mnist --source own/kind03")
     said = cli("generate mnist --source own --digits all --count 200").stderr
@@ -42,7 +44,7 @@ def test_subfolders_are_classes_however_many_and_the_data_has_a_folder_of_its_ow
     )
     greys = [set(batch.frames.flatten(1).amax(1).tolist()) for batch in (train, test)]
     assert not greys[0] & greys[1]
-    assert ((train.frames.flatten(1).amax(1) - 9) // 10 == train.label).all()
+    assert ((train.frames.flatten(1).amax(1) - 39) // 10 == train.label).all()
 
 
 def test_a_colour_picture_keeps_its_colours_and_its_hue_turns():
@@ -58,27 +60,57 @@ def test_a_colour_picture_keeps_its_colours_and_its_hue_turns():
         assert not frames[0, 5, 5].any()  # This pixel was transparent.
 
 
-def test_pictures_that_cannot_be_seen_are_counted_and_named(capsys):
+def test_pictures_that_cannot_be_seen_are_skipped_and_counted_or_refused_if_they_are_most():
     for name, colour in {"red": "red", "blue": "blue", "ink": "black", "soot": (9, 9, 9)}.items():
         image = Image.new("RGBA", (40, 40), (255, 255, 255, 0))
         image.paste(Image.new("RGB", (20, 20), colour), (10, 10))
         put(f"own/{name}.png", image)
-    read_sprites(Path("own"))
-    said = capsys.readouterr().err
-    assert "Warning: 2 picture(s) in own, such as ink.png, are black" in said
-    assert "light colour" in said
+    found = load_digits("own")
+    assert [len(images) for images in found.images.values()] == [1, 1]
+    assert found.info.skipped == {"picture(s) that are too dark to be seen on black": 2}
+    put("own/night.png", Image.new("L", (9, 9)))
+    with pytest.raises(seqsym.SeqsymError, match=r"such as ink.png, .* light colour"):
+        load_digits("own")
+
+
+def file_under(*folders):
+    for number, folder in enumerate(folders):
+        put(f"own/{folder}/{number}.png", Image.new("L", (9, 9), 100 + number))
+
+
+@pytest.mark.parametrize(("train", "test"), [("train", "val"), ("train_set", "TestSet")])
+def test_folders_give_the_split_whatever_lies_beside_them(train, test):
+    file_under(*[f"{train}/a", f"{train}/b"] * 2, f"{test}/a", f"{test}/b", ".")
+    found = load_digits("own")
+    tested = zip(found.images["test"][:, 0, 0].tolist(), found.labels["test"].tolist(), strict=True)
+    assert (sorted(tested), len(found.images["train"])) == ([(104, 0), (105, 1)], 4)
+
+
+def test_a_train_folder_with_no_plain_test_folder_is_refused():
+    file_under("train", "train", "eval")
+    with pytest.raises(
+        seqsym.SeqsymError, match=r"eval/2.png. Name the folders train, val and test"
+    ):
+        load_digits("own")
+
+
+def test_an_error_of_the_system_skips_no_picture(monkeypatch):
+    def fail(_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    file_under("a", "a", "a")
+    monkeypatch.setattr(Path, "read_bytes", fail)
+    with pytest.raises(OSError, match="Input/output"):
+        load_digits("own")
 
 
 def test_a_long_thin_picture_is_not_padded_to_a_square_in_memory():
-    put("own/wide.png", Image.new("L", (20_000, 40), 255))
-    put("own/tall.png", Image.new("L", (40, 20_000), 255))
     tracemalloc.start()
-    train, _, test, _ = read_sprites(Path("own"))
+    wide = area_on_square(np.full((40, 20_000, 3), 255, np.uint8), 28)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100e6
-    assert np.array_equal(train[0], test[0].T)
-    assert np.count_nonzero(train) == 2 * 28
+    assert np.count_nonzero(wide[..., 0]) == 2 * 28
 
 
 def test_scale_is_in_doublings_and_disturbs_no_other_draw():

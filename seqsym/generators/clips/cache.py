@@ -4,30 +4,26 @@ An entry is a folder with an index and some files. The files are named by their 
 can be renewed while another process reads it, and damage shows.
 """
 
-import atexit
 import json
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seqsym.console import notice
 from seqsym.errors import SeqsymError
-from seqsym.files import LOCK, Busy, cache_dir, file_hash, json_hash, locked
+from seqsym.files import LOCK, cache_dir, file_hash, json_hash, locked
 from seqsym.sources.local import remembered_hash
 
-FORMAT = 2
-"""This number rises whenever a source is read differently, so that older entries are not used."""
+FORMAT = 3
+"""Rises whenever a source is read differently, so that its entry is written anew."""
 INDEX = "index.npz"
-UNFINISHED = ".unfinished"
 
 Index = dict[str, Any]
 Writer = Callable[[Path], Index]
@@ -39,7 +35,7 @@ class Entry:
     folder: Path
     index: Index
     hashes: dict[str, str]
-    """These are the files' SHA-256 hashes, by the names that the writer gave them."""
+    """The files' SHA-256 hashes, by the names that the writer gave them."""
 
     def path(self, name: str) -> Path:
         return self.folder / f"{self.hashes[name][:16]}-{name}"
@@ -67,36 +63,17 @@ class Mapped:
 
 def cached(key: Any, state: Any, write: Writer) -> Entry:
     """Give the entry of `key`. It is written anew if it is damaged, or is of another `state`."""
-    name, stamp = json_hash([FORMAT, key])[:16], json_hash(state)
+    folder, stamp = cache_dir() / "clips" / json_hash(key)[:16], json_hash([FORMAT, state])
     try:
-        return _entry(cache_dir() / "clips" / name, stamp, write)
-    except OSError as error:
-        notice(
-            f"Warning: the cache {cache_dir()} cannot be written ({error.strerror}), so the clips "
-            "are kept in a temporary folder, for this run only. Set SEQSYM_CACHE to another folder."
-        )
-    try:
-        return _entry(_temporary_cache() / name, stamp, write)
+        if entry := _intact(folder, stamp):
+            return entry
+        with locked(folder, wait=True):  # Another process may write the entry while this one waits.
+            return _intact(folder, stamp) or _renewed(folder, stamp, write)
     except OSError as error:
         raise SeqsymError(
-            f"The resized clips can be written neither to the cache nor to a temporary folder "
-            f"({error.strerror}). Set SEQSYM_CACHE to a folder that has room."
+            f"The clips cannot be read into the cache {cache_dir()}: {error}. Mend that, or set "
+            "SEQSYM_CACHE to a folder that can be written and has room."
         ) from None
-
-
-@cache
-def _temporary_cache() -> Path:
-    folder = tempfile.mkdtemp(prefix="seqsym-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
-
-
-def _entry(folder: Path, stamp: str, write: Writer) -> Entry:
-    _clear_unfinished(folder.parent)
-    if entry := _intact(folder, stamp):
-        return entry
-    with locked(folder, wait=True):  # Another process may write the entry while this one waits.
-        return _intact(folder, stamp) or _renewed(folder, stamp, write)
 
 
 def _intact(folder: Path, stamp: str) -> Entry | None:
@@ -113,8 +90,8 @@ def _intact(folder: Path, stamp: str) -> Entry | None:
 
 def _renewed(folder: Path, stamp: str, write: Writer) -> Entry:
     """Write an entry in place of the one that the folder holds. The caller has the lock."""
-    work = folder / UNFINISHED
-    shutil.rmtree(work, ignore_errors=True)
+    work = folder / ".unfinished"
+    shutil.rmtree(work, ignore_errors=True)  # A killed process may have left it.
     work.mkdir()
     try:
         index = {name: np.asarray(values) for name, values in write(work).items()}
@@ -130,10 +107,3 @@ def _renewed(folder: Path, stamp: str, write: Writer) -> Entry:
         return entry
     finally:
         shutil.rmtree(work, ignore_errors=True)
-
-
-def _clear_unfinished(entries: Path) -> None:
-    """Remove what killed processes left in any entry. A living writer holds its entry's lock."""
-    for work in entries.glob(f"*/{UNFINISHED}"):
-        with suppress(Busy, OSError), locked(work.parent):
-            shutil.rmtree(work)

@@ -2,8 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import count, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,9 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from seqsym.errors import needs_extra
-from seqsym.generators.clips.findings import Unreadable
-from seqsym.sources.pictures import FORMATS, upright_values
+from seqsym.errors import SeqsymError, needs_extra
+from seqsym.generators.clips.errors import Broken, Unreadable, check_size, decoding
+from seqsym.generators.recipe import MAX_LENGTH
+from seqsym.sources.pictures import FORMATS, MAX_PIXELS, upright_values
+from seqsym.sources.source import Integers
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
@@ -27,32 +30,49 @@ _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 """FFmpeg's own decoders ignore the transparency of a WebM video, and these do not."""
 
 
-class Timing:
-    """A decoder notes here when each frame is shown, and whether some were lost."""
+@dataclass
+class Notes:
+    """What is known of a clip besides its pixels, once it has been decoded."""
 
-    def __init__(self, times: Sequence[float] = ()) -> None:
-        self.times = list(times)
-        self.has_losses = False
+    times: list[float] = field(default_factory=list)
+    """When each frame is shown, in any unit, or NaN."""
+    repeats: list[int] = field(default_factory=list)
+    """How many frames each page of an animation stands for."""
+    dropped_bits: int = 0
+    """How many bits a deep video lost when it became bytes."""
+    slip: int = 0
+    """How many frames a gap in the times may be from the jump in the pictures."""
 
     @property
-    def usual_gap(self) -> float:
-        gaps = np.sort(np.diff(np.sort(self.times)))
-        return float(gaps[(len(gaps) - 1) // 2]) if len(gaps) else 0
+    def gaps(self) -> NDArray[np.float64]:
+        times = np.array(self.times)
+        times[~np.isnan(times)] = np.sort(times[~np.isnan(times)])
+        return np.diff(times)
 
-    @property
-    def is_uneven(self) -> bool:
-        gaps, usual = np.diff(np.sort(self.times)), self.usual_gap
-        return bool(((gaps > 1.01 * UNEVEN * usual) | (gaps < 0.99 * usual / UNEVEN)).any())
+    def cuts(self, stride: int) -> Integers:
+        """Return the frames that follow an uneven gap, counted among those that a stride keeps."""
+        usual = _usual(gaps := self.gaps)
+        uneven = (gaps > 1.01 * UNEVEN * usual) | (gaps < 0.99 * usual / UNEVEN)
+        before = np.flatnonzero(uneven & bool(usual))[:, None] + np.arange(
+            -self.slip, self.slip + 1
+        )
+        return np.unique(before.clip(0) // stride + 1)
+
+
+def _usual(gaps: NDArray[np.float64]) -> float:
+    known = np.sort(gaps[~np.isnan(gaps)])
+    return float(known[(len(known) - 1) // 2]) if len(known) else 0
 
 
 @contextmanager
 def _pillow(file: Path) -> Iterator[None]:
-    """Silence Pillow's warnings about odd tags, and make each of its errors an `Unreadable`."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
+    with decoding(file), warnings.catch_warnings(action="ignore"):  # It warns of odd tags.
+        try:
             yield
-    except Exception as error:  # A decoder can raise anything at a bad file.
-        raise Unreadable(f"{file.name} is damaged, ends early or is too large: {error}") from None
+        except Image.DecompressionBombError:
+            raise SeqsymError(
+                f"{file} has frames over the limit of {MAX_PIXELS:,} pixels."
+            ) from None
 
 
 def _turn_to(image: Image.Image, page: int) -> bool:
@@ -69,58 +89,82 @@ def count_pages(file: Path, most: int) -> int:
     A photo's thumbnails and depth maps are no pages, so counting stops at a page of another size.
     """
     pages = 0
-    with suppress(Unreadable), _pillow(file), Image.open(file, formats=FORMATS) as image:
-        size, pages = image.size, 1
-        if image.format != "MPO":
-            while pages < most and _turn_to(image, pages) and image.size == size:
-                pages += 1
+    try:
+        with suppress(Unreadable), _pillow(file), Image.open(file, formats=FORMATS) as image:
+            size, pages = image.size, 1
+            if image.format != "MPO":
+                while pages < most and _turn_to(image, pages) and image.size == size:
+                    pages += 1
+    except SeqsymError:  # A picture that is too large matters only if it is part of a clip.
+        return max(pages, 1)
     return pages
 
 
 def first_page(file: Path) -> NDArray[Any]:
     with _pillow(file), Image.open(file, formats=FORMATS) as image:
+        check_size(file, image.height, image.width)
         return upright_values(image, on_black=True)
 
 
-def page_frames(file: Path, stride: int, timing: Timing) -> Iterator[NDArray[Any]]:
-    """Yield every `stride`-th page of a GIF, a TIFF stack, or an animated PNG or WebP."""
+def _pages(file: Path) -> Iterator[Image.Image]:
     with _pillow(file):
         image = Image.open(file, formats=FORMATS)
     with image:
-        time = 0.0
         # An animated PNG may begin with a poster, which is not part of the animation.
-        for number, page in enumerate(count(int(image.info.get("default_image", False)))):
+        for page in count(int(image.info.get("default_image", False))):
             with _pillow(file):
                 if not _turn_to(image, page):
-                    timing.has_losses = page < getattr(image, "n_frames", 1)
+                    if page < getattr(image, "n_frames", 1):
+                        raise Broken("it ends early")
                     return
-                frame = upright_values(image, on_black=True)
-            timing.times.append(time)
-            time += image.info.get("duration", 0)
-            if number % stride == 0:
-                yield frame
+                check_size(file, image.height, image.width)
+                if image.format == "WEBP":  # Its duration is known only then.
+                    image.load()
+            yield image
+
+
+def page_frames(file: Path, stride: int, notes: Notes) -> Iterator[NDArray[Any]]:
+    """Yield every `stride`-th frame of a GIF, a TIFF stack, or an animated PNG or WebP.
+
+    Writers merge equal frames into one long page, so such a page is repeated. The last page often
+    just lingers, and a page that would fill the longest sequence is a pause, at which to cut.
+    """
+    durations = np.array([image.info.get("duration", 0) for image in _pages(file)][:-1], float)
+    spans = durations / (_usual(durations) or np.inf)
+    repeats = np.where((spans > 1.01 * UNEVEN) & (spans < MAX_LENGTH), spans.round(), 1).astype(int)
+    check_size(file, 1, 1, repeats.sum())
+    notes.repeats = [*repeats.tolist(), 1]
+    notes.times = [0, *np.repeat(durations / repeats, repeats).cumsum().tolist()]
+    shown = 0
+    for image, times in zip(_pages(file), notes.repeats, strict=False):
+        with _pillow(file):
+            frame = upright_values(image, on_black=True)
+        yield from (frame for number in range(shown, shown + times) if number % stride == 0)
+        shown += times
 
 
 @contextmanager
 def _video(file: Path) -> Iterator["tuple[InputContainer, VideoStream]"]:
     with needs_extra("video", "Videos"):
         import av
-    try:
-        # FFmpeg gets the content without its name. It would trust the name's ending, by which a
-        # text is a video, and it would follow a playlist to other files or addresses.
-        with (
-            file.open("rb") as named,
-            open(named.fileno(), "rb", closefd=False) as content,
-            av.open(
-                content, "r", options={"protocol_whitelist": "none"}, metadata_errors="replace"
-            ) as video,
-        ):
-            if not video.streams.video:
-                raise Unreadable("it holds no video")
-            yield video, video.streams.video[0]
-    except (av.FFmpegError, OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise Unreadable(f"it is damaged, ends early or is no video: {reason}") from None
+    # FFmpeg gets the content without its name. It would trust the name's ending, by which a text
+    # is a video, and it would follow a playlist to other files or addresses.
+    options = {"protocol_whitelist": "none"}
+    with (
+        decoding(file),
+        file.open("rb") as named,
+        open(named.fileno(), "rb", closefd=False) as content,
+    ):
+        try:
+            with av.open(content, "r", options=options, metadata_errors="replace") as video:
+                if not video.streams.video:
+                    raise Unreadable("it holds no video")
+                yield video, video.streams.video[0]
+        except av.FFmpegError as error:
+            # FFmpeg reports damage with the system's codes too, but not with these two.
+            if isinstance(error, MemoryError | BlockingIOError):
+                raise
+            raise Broken(f"it is damaged, cut short or no video: {error.strerror}") from None
 
 
 def is_video(file: Path) -> bool:
@@ -130,28 +174,34 @@ def is_video(file: Path) -> bool:
     return False
 
 
-def video_frames(file: Path, stride: int, timing: Timing, deep: bool) -> Iterator[NDArray[Any]]:
+def video_frames(file: Path, stride: int, notes: Notes, deep: bool) -> Iterator[NDArray[Any]]:
     """Yield every `stride`-th frame as a player shows it, in RGB or RGBA.
 
     Frames are bytes, unless `deep` asks for the video's own levels where it has more than 8 bits.
     """
     with _video(file) as (video, stream):
-        end, matrix = 0.0, None
-        for number, frame in enumerate(_decoded(video, stream, timing)):
+        check_size(file, stream.height, stream.width)
+        # An AVI file times its frames in the order of decoding, which B-frames change.
+        notes.slip = 3 if video.format.name == "avi" and stream.codec_context.has_b_frames else 0
+        end, matrix, notes.times = 0.0, None, []
+        for number, frame in enumerate(_decoded(video, stream)):
             if number == 0:
                 matrix = frame.side_data.get("DISPLAYMATRIX")
+                notes.dropped_bits = 0 if deep else _bits(frame) - 8
             if frame.pts is not None and stream.time_base:
-                timing.times.append(float(frame.pts * stream.time_base))
+                notes.times.append(float(frame.pts * stream.time_base))
                 end = max(end, float((frame.pts + frame.duration) * stream.time_base))
+            else:
+                notes.times.append(np.nan)
             if number % stride == 0:
                 yield _displayed(_colours(frame, deep), matrix)
-        if timing.usual_gap and _promised_seconds(video, stream) > end + UNEVEN * timing.usual_gap:
-            timing.has_losses = True
+        if (usual := _usual(notes.gaps)) and _promised_seconds(
+            video, stream
+        ) > end + UNEVEN * usual:
+            raise Broken("it ends early")
 
 
-def _decoded(
-    video: "InputContainer", stream: "VideoStream", timing: Timing
-) -> Iterator["VideoFrame"]:
+def _decoded(video: "InputContainer", stream: "VideoStream") -> Iterator["VideoFrame"]:
     import av
 
     decoder: Any = stream
@@ -160,7 +210,8 @@ def _decoded(
         decoder = av.CodecContext.create(name, "r")
     for packet in video.demux(stream):
         frames = decoder.decode(packet)
-        timing.has_losses |= packet.is_corrupt or any(frame.is_corrupt for frame in frames)
+        if packet.is_corrupt or any(frame.is_corrupt for frame in frames):
+            raise Broken("it has damaged frames")
         yield from frames
 
 
@@ -168,15 +219,20 @@ def _promised_seconds(video: "InputContainer", stream: "VideoStream") -> float:
     """Tell how long the file's header says that its picture lasts. Its sound may last longer."""
     if tagged := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):
         return 3600 * int(tagged[1]) + 60 * int(tagged[2]) + float(tagged[3])
-    if ticks := max(stream.duration or 0, stream.frames):  # Each frame takes a tick or more.
+    # Each frame takes a tick or more. A WMV file gives every stream the length of the longest.
+    if (ticks := max(stream.duration or 0, stream.frames)) and video.format.name != "asf":
         return float(ticks * (stream.time_base or 0))
     return (video.duration or 0) / 1e6 if len(video.streams) == 1 else 0
+
+
+def _bits(frame: "VideoFrame") -> int:
+    return bits if 8 < (bits := frame.format.components[0].bits) <= 16 else 8
 
 
 def _colours(frame: "VideoFrame", deep: bool) -> NDArray[Any]:
     components = frame.format.components
     has_alpha = frame.format.has_palette or any(part.is_alpha for part in components)
-    if deep and 8 < (bits := components[0].bits) <= 16:
+    if deep and (bits := _bits(frame)) > 8:
         wide: NDArray[Any] = frame.to_ndarray(format="rgba64le" if has_alpha else "rgb48le")
         return wide >> (16 - bits)
     colours = frame.to_ndarray(format="rgb24")

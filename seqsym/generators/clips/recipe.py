@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, PositiveFloat
 
 from seqsym.generators.recipe import Recipe
 
-FIELDS = ("{clip}", "{frame}", "{group}")
+FIELDS = ("{frame}", "{clip}", "{group}", "{split}", "{class}")
 MAX_STRIDE = 100_000
 
 
@@ -21,24 +21,26 @@ def _axes(text: str) -> str:
 def _names(text: str) -> str:
     fields = re.findall(r"{[^{}]*}", text)
     if len(set(fields)) < len(fields) or not set(fields) <= set(FIELDS):
-        raise ValueError("may hold *, and each of {clip}, {frame} and {group} once")
+        raise ValueError(f"may hold *, and each of {', '.join(FIELDS)} once")
     return text
 
 
 class ClipsRecipe(Recipe):
-    ADDED: ClassVar = ("names", "levels", "stride", "crop")
+    ADDED: ClassVar = ("names", "levels", "stride", "crop", "fourth_channel")
     FRAME = (32, 32, 3)
     HAS_STANDARD = False
     RECORDS_ACTIONS = True
 
     size: int = Field(default=32, ge=8, le=512, multiple_of=8)
     axes: Annotated[str, AfterValidator(_axes)] = ""
-    """This is the order of an array's axes, for a shape that leaves it open."""
+    """The order of an array's axes, for a shape that leaves it open."""
     names: Annotated[str, AfterValidator(_names)] = ""
-    """This pattern says which files to read, and which clip, frame and group each belongs to."""
+    """A pattern that says which files to read, and what the parts of their paths stand for."""
     levels: PositiveFloat | None = None
-    """This value is white. By default it is chosen from the values of the whole source."""
+    """The value that is white. By default it is chosen from the values of the whole source."""
     stride: int = Field(default=1, ge=1, le=MAX_STRIDE)
     """Of every so many frames, the first is kept."""
     crop: Literal["", "centre"] = ""
     """With "centre", a frame's middle square is kept. By default the whole frame is squeezed."""
+    fourth_channel: Literal["", "opacity", "ignore"] = ""
+    """What to do with an array's fourth channel, which may as well be depth."""

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,105 +9,74 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqsym.console import notice
 from seqsym.errors import SeqsymError
 from seqsym.files import json_hash
 from seqsym.generators.clips.arrays import linked_files
 from seqsym.generators.clips.cache import Entry, Mapped, cached
-from seqsym.generators.clips.findings import Findings
+from seqsym.generators.clips.errors import TwoReadings
 from seqsym.generators.clips.folder import has_video_decoder, list_files
 from seqsym.generators.clips.read import ACTIONS_FILE, FRAMES_FILE, LIST_FILE, write_source
 from seqsym.generators.clips.recipe import ClipsRecipe
-from seqsym.generators.clips.split import Held, Ties, TooFew
+from seqsym.generators.clips.split import Held, deal
 from seqsym.sources.local import stamp
-from seqsym.sources.source import SAMPLE, Integers, Pixels, SourceInfo
+from seqsym.sources.source import SAMPLE, Integers, Pixels, Skipped, SourceInfo
 
-READING_KEYS = ("size", "axes", "names", "levels", "stride", "crop")
-IDENTIFYING = ("label", "velocity", "group", "filed", "together", "unlabelled")
-"""Those of these arrays that a source has go into its identity. Actions never do, so that a file
-keeps the identity that it had in the releases that ignored them."""
-
-EQUAL_ACROSS = (
-    "Warning: equal clips are in different splits, since too few clips differ to keep them "
-    "together. The scores are then better than they would be on new clips."
-)
-HELD_ELSEWHERE = (
-    "Skipped {count} clip(s), since the val or test folder has an equal clip or one of the same "
-    "group: {names}."
-)
+READING_KEYS = ("size", "axes", "names", "levels", "stride", "crop", "fourth_channel")
+IDENTIFYING = ("label", "velocity", "group", "filed", "together", "unlabelled", "cuts")
+"""Those of these arrays that a source has go into its identity. Actions have their own hash."""
+TRAIN_AGAIN = "What was stored still loads, but to be scored on this source it must be made anew."
 
 
 class Origin(NamedTuple):
-    """An origin is the place in the user's files where a window begins."""
+    """The place in the user's files where a window begins."""
 
     file: Path
     frame: int
-    """The window begins at this frame or page of the file, counted from 0."""
+    """The frame or page of the file, counted from 0."""
     row: int | None = None
-    """In an array of many clips, the window is from this clip."""
+    """The clip, in an array of many."""
 
 
-@dataclass(frozen=True)
 class Clips:
-    """These are the clips of one source, resized and split.
+    """The clips of one source, resized and split.
 
     The methods take a window as its labels give it: by its clip's number, and by the number that
     its first frame has in the source, which is a multiple of the stride.
     """
 
-    path: Path
-    info: SourceInfo
-    entry: Entry
-    held: Held
-    size: int
-    stride: int
+    def __init__(
+        self, path: Path, recipe: ClipsRecipe, entry: Entry, held: Held, sha256: str
+    ) -> None:
+        self.path, self.stride, self.entry, self.held = path.absolute(), recipe.stride, entry, held
+        index = entry.index
+        self.lengths: Integers = index["lengths"]
+        """Each clip's number of frames, once the stride is applied."""
+        self._starts, count = self.lengths.cumsum() - self.lengths, len(self.lengths)
+        self.frame_shape = recipe.size, recipe.size, int(index["channels"])
+        self.label: Integers = index.get("label", np.zeros(count, np.int64))
+        self.unlabelled: NDArray[np.bool_] = index.get("unlabelled", np.zeros(count, bool))
+        self.velocity: NDArray[np.float64] = index.get("velocity", np.zeros((count, 0)))
+        self.group: Integers | None = index.get("group")
+        self.white = float(index["white"]) or None
+        self.action_size = int(index["action_size"]) if "action_size" in index else None
+        """None with no actions, and 0 if they cannot be used."""
+        self.actions_sha256 = entry.hashes.get(ACTIONS_FILE)
+        self.list_file = entry.path(LIST_FILE) if LIST_FILE in entry.hashes else None
+        self._frames = Mapped(entry.path(FRAMES_FILE), np.uint8, self.frame_shape)
 
-    @property
-    def lengths(self) -> Integers:
-        """Each clip has this many frames once the stride is applied."""
-        return self.entry.index["lengths"]
-
-    @property
-    def frame_shape(self) -> tuple[int, int, int]:
-        return self.size, self.size, int(self.entry.index["channels"])
+        self.skipped = Skipped(json.loads(index["skipped"].tobytes()))
+        if len(unused := np.setdiff1d(np.arange(count), np.concatenate(list(held.values())))):
+            reason = "clip(s) that could leak between training and testing"
+            self.skipped.add(reason, *np.array(_keys(entry))[unused])
+        counts = self.skipped.counts()
+        self.info = SourceInfo(name="custom-clips", sha256=sha256, published=False, skipped=counts)
 
     @cached_property
-    def label(self) -> Integers:
-        return self.entry.index.get("label", np.zeros(len(self.lengths), np.int64))
-
-    @property
-    def unlabelled(self) -> NDArray[np.bool_]:
-        """These clips have NaN for their class."""
-        return self.entry.index.get("unlabelled", np.zeros(len(self.lengths), bool))
-
-    @property
-    def velocity(self) -> NDArray[np.float64]:
-        """The velocities are N × factors, and there may be no factor."""
-        return self.entry.index.get("velocity", np.zeros((len(self.lengths), 0)))
-
-    @property
-    def ties(self) -> Ties:
-        return _ties(self.entry)
-
-    @property
-    def white(self) -> float | None:
-        """This value was taken for white. It is None for a source of ordinary bytes."""
-        return float(self.entry.index["white"]) or None
-
-    @property
-    def action_size(self) -> int:
-        """An action has this many numbers, which is 0 if the source has no actions."""
-        return int(self.entry.index["action_size"])
-
-    @property
-    def actions_sha256(self) -> str | None:
-        """The source's identity leaves out its actions, so a run that uses them needs this too."""
-        return self.entry.hashes.get(ACTIONS_FILE)
-
-    @property
-    def list_file(self) -> Path | None:
-        """For a folder, this JSON file lists each clip's files, and all that was skipped."""
-        return self.entry.path(LIST_FILE) if LIST_FILE in self.entry.hashes else None
+    def stretches(self) -> tuple[Integers, Integers, Integers]:
+        """The clip, the first frame and the length of each stretch of frames that has no gap."""
+        rows = np.union1d(self._starts, self.entry.index.get("cuts", self._starts))
+        clip = np.searchsorted(self._starts, rows, "right") - 1
+        return clip, rows - self._starts[clip], np.diff(rows, append=self.lengths.sum())
 
     def frames(self, clips: Integers, firsts: Integers, length: int) -> Pixels:
         """Give B × length × H × W × C frames."""
@@ -116,67 +84,33 @@ class Clips:
 
     def actions(self, clips: Integers, firsts: Integers, length: int) -> NDArray[np.float32]:
         """Give the B × (length − 1) × action_size actions that lead from each frame to the next."""
-        if not self.action_size:
-            raise SeqsymError(
-                f"{self.path} has no actions that can be used. Save them beside `frames` in an "
-                ".npz or .h5 file, as `actions` of N × T × k or N × (T − 1) × k."
-            )
         return np.asarray(self._actions.rows[self._rows(clips, firsts, length - 1)])
 
     def origin(self, clip: int, first: int) -> Origin:
         if self.list_file is None:
             return Origin(self.path, first, row=clip)
-        files = _files(self.entry)[clip]
-        if len(files) == 1:
-            return Origin(self.path / files[0], first)
-        return Origin(self.path / files[first], 0)
+        listed = _listed(self.entry)[clip]
+        if len(files := listed["files"]) > 1:
+            return Origin(self.path / files[first], 0)
+        if "repeats" in listed:
+            first = int(np.searchsorted(np.cumsum(listed["repeats"]), first, "right"))
+        return Origin(self.path / files[0], first)
 
     def _rows(self, clips: Integers, firsts: Integers, length: int) -> Integers:
         return (self._starts[clips] + firsts // self.stride)[:, None] + np.arange(length)
 
     @cached_property
-    def _starts(self) -> Integers:
-        return self.lengths.cumsum() - self.lengths
-
-    @cached_property
-    def _frames(self) -> Mapped:
-        return Mapped(self.entry.path(FRAMES_FILE), np.uint8, self.frame_shape)
-
-    @cached_property
     def _actions(self) -> Mapped:
-        return Mapped(self.entry.path(ACTIONS_FILE), np.float32, (self.action_size,))
+        return Mapped(self.entry.path(ACTIONS_FILE), np.float32, (self.action_size or 0,))
 
 
 def load_clips(
     location: str | Path | None, recipe: ClipsRecipe, wanted: Collection[str] = ()
 ) -> Clips:
-    """Load a source through the cache, split it, and give the notices of reading it once more.
+    """Load a source through the cache, and split it.
 
-    Equal clips stay where an earlier release put them, if that gives one of the `wanted` hashes.
+    `wanted` holds the hashes that a stored run or manifest recorded. Other data is then refused.
     """
-    entry = _entry(path := _existing(location), recipe)
-    for message in entry.index["notices"].tolist():
-        notice(message)
-    index, ties = entry.index, _ties(entry)
-    labels = {name: index[name].tolist() for name in IDENTIFYING if name in index}
-    content = [entry.hashes[FRAMES_FILE], int(index["channels"]), index["lengths"].tolist(), labels]
-    sha256, held = json_hash(content), ties.split(keep_equal_together=False)
-    # The split and the identity change only where equal clips would be parted.
-    if ties.parts_equal_clips(held):
-        if sha256 in wanted:
-            notice("Warning: equal clips are in different splits, as they were for this run.")
-        else:
-            try:
-                held = ties.split(keep_equal_together=True)
-                sha256 = json_hash([sha256, {name: rows.tolist() for name, rows in held.items()}])
-            except TooFew:
-                notice(EQUAL_ACROSS)
-    _name_unused(entry, held)
-    info = SourceInfo(name="custom-clips", sha256=sha256, published=False)
-    return Clips(path.absolute(), info, entry, held, recipe.size, recipe.stride)
-
-
-def _existing(location: str | Path | None) -> Path:
     path = Path(location or "").expanduser()
     if location in (None, SAMPLE) or not path.exists():
         cause = "clips has no sample" if location in (None, SAMPLE) else f"There is no {path}"
@@ -184,40 +118,72 @@ def _existing(location: str | Path | None) -> Path:
             f"{cause}. Give --source an .npy, .npz or .h5 array of sequences, or a folder of "
             "videos, GIFs, arrays or folders of frames."
         )
-    return path
+    try:
+        entry = _entry(path, recipe)
+    except TwoReadings as error:
+        if wanted:
+            raise SeqsymError(f"{error} It was read without that setting. {TRAIN_AGAIN}") from None
+        raise
+    try:
+        splits = list(deal(entry.index))
+    except SeqsymError as error:  # The clips may be too few because of those that were skipped.
+        lines = Skipped(json.loads(entry.index["skipped"].tobytes())).lines()
+        raise SeqsymError(" ".join([str(error), *lines])) from None
+    hashes = [_content_hash(entry), *(_content_hash(entry, held) for held in splits[1:])]
+    if wanted and hashes[-1] not in wanted:
+        why = (
+            "Its split had equal clips, or clips of one recording, in both training and testing"
+            if set(hashes) & set(wanted)
+            else "If these are other files, give the right ones as --source. If not, they were "
+            "misread, with gaps or damaged clips left in, frames out of order, or labels or "
+            "train and test folders ignored"
+        )
+        raise SeqsymError(f"{path} does not give the stored data. {why}. {TRAIN_AGAIN}")
+    return Clips(path, recipe, entry, splits[-1], hashes[-1])
+
+
+def load_with_split_of(trained: Clips, recipe: ClipsRecipe) -> Clips:
+    """Read a run's source with other settings. A clip stays in its split, or else is not used."""
+    if (entry := _entry(trained.path, recipe)).folder == trained.entry.folder:
+        return trained
+    was, number = _keys(trained.entry), {key: n for n, key in enumerate(_keys(entry))}
+    held = {
+        name: np.array([number[was[row]] for row in rows if was[row] in number], np.int64)
+        for name, rows in trained.held.items()
+    }
+    if empty := [name for name, rows in held.items() if not len(rows)]:
+        raise SeqsymError(f"With these settings, no {empty[0]} clip of the run is long enough.")
+    return Clips(trained.path, recipe, entry, held, _content_hash(entry, held))
+
+
+def _content_hash(entry: Entry, held: Held | None = None) -> str:
+    """Hash the frames and the labels, and the split too if those alone would give another."""
+    index = entry.index
+    labels = {name: index[name].tolist() for name in IDENTIFYING if name in index}
+    content = [entry.hashes[FRAMES_FILE], int(index["channels"]), index["lengths"].tolist(), labels]
+    sha256 = json_hash(content)
+    return json_hash([sha256, {k: rows.tolist() for k, rows in held.items()}]) if held else sha256
 
 
 def _entry(path: Path, recipe: ClipsRecipe) -> Entry:
     files = list_files(path) if path.is_dir() else None
     # A link's stamp is that of its target, so the names are needed too, to show that links moved.
     names = {"": path} if files is None else {str(name): path / name for name in files}
-    stamps = {name: list(map(_stamp, [file, *linked_files(file)])) for name, file in names.items()}
+    stamps = {
+        name: [stamp(part) for part in (file, *linked_files(file)) if part.exists()]
+        for name, file in names.items()
+    }
     settings = [getattr(recipe, key) for key in READING_KEYS]
     key = [str(path.resolve()), settings, recipe.context + recipe.predicted]
     return cached(key, [stamps, has_video_decoder()], partial(write_source, path, files, recipe))
 
 
-def _stamp(file: Path) -> list[Any]:
-    try:
-        return stamp(file)
-    except OSError:  # The file is a broken link, and will be reported when it is read.
-        return []
+def _listed(entry: Entry) -> list[dict[str, Any]]:
+    return json.loads(entry.path(LIST_FILE).read_bytes())["clips"]
 
 
-def _ties(entry: Entry) -> Ties:
-    index = entry.index
-    return Ties(index.get("filed"), index.get("group"), index.get("together"), index["first_equal"])
-
-
-def _files(entry: Entry) -> list[list[str]]:
-    return [clip["files"] for clip in json.loads(entry.path(LIST_FILE).read_bytes())["clips"]]
-
-
-def _name_unused(entry: Entry, held: Held) -> None:
-    """Name the clips that were left out because a later split has their like."""
-    clips = np.arange(len(entry.index["lengths"]))
-    unused = np.setdiff1d(clips, np.concatenate(list(held.values())))
-    if len(unused):
-        findings, files = Findings(), _files(entry)
-        findings.add(HELD_ELSEWHERE, *(files[clip][0] for clip in unused))
-        notice(*findings.notices())
+def _keys(entry: Entry) -> list[object]:
+    """Name each clip by its first file, or in an array by its row."""
+    if LIST_FILE in entry.hashes:
+        return [clip["files"][0] for clip in _listed(entry)]
+    return list(range(len(entry.index["lengths"])))

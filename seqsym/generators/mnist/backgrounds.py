@@ -3,9 +3,9 @@
 import contextlib
 import hashlib
 import zipfile
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -16,23 +16,18 @@ from seqsym.errors import SeqsymError
 from seqsym.files import atomic_write, file_hash
 from seqsym.sources.download import Remote, downloadable, fetch
 from seqsym.sources.local import existing, load_tensors, packaged_file
-from seqsym.sources.pictures import (
-    MAX_FILES,
-    area,
-    decode,
-    filed_under,
-    pictures_in,
-    split_pictures,
-)
+from seqsym.sources.pictures import MAX_FILES, area, decode, pictures_in, split_pictures
 from seqsym.sources.source import (
     PARTS,
     SAMPLE,
     Part,
     Pixels,
+    Skipped,
     SourceInfo,
     StandardSource,
     content_hash,
 )
+from seqsym.sources.splits import BESIDE, PLAIN_NAMES, SPLITS, TRAIN, HalfSplit, Mark, marks
 
 SIZE = 32
 THUMBNAIL = 128
@@ -59,6 +54,8 @@ PHOTO_FILES: dict[Part, str] = {"train": "train_dat.pt", "test": "test_dat.pt"}
 """The paper's authors keep their backgrounds in files of these names."""
 PHOTO_SHAPE = (3, 32, 32)
 
+Marking = Callable[[Sequence[PurePosixPath]], list[Mark] | None]
+
 
 @dataclass(frozen=True)
 class Backgrounds:
@@ -70,9 +67,7 @@ class Backgrounds:
 def load_backgrounds(location: str | Path | None, wanted: Collection[str] = ()) -> Backgrounds:
     """Load backgrounds from a path or the sample. With None, use the cache or a download.
 
-    `wanted` holds the hashes that a stored run recorded. The first release knew fewer names for the
-    folders of training and test photos, and so split some folders differently. If only its way
-    gives one of those hashes, the photos are split in its way.
+    `wanted` holds the hashes that a stored run recorded, which gets the split that it had.
     """
     if location == SAMPLE:
         return _sample()
@@ -84,35 +79,54 @@ def load_backgrounds(location: str | Path | None, wanted: Collection[str] = ()) 
         return _named("custom-photos", shuffled, published=False)
     standard = path.is_file() and IMAGENETTE.is_right(path)
     name = "imagenette" if standard else "custom-photos"
-    found = _named(name, _cut(pictures_in(path), path), published=standard)
-    if wanted and found.info.sha256 not in wanted:
-        renamed = ((_as_first_filed(file), photo) for file, photo in pictures_in(path))
-        if (earlier := _named(name, _cut(renamed, None), standard)).info.sha256 in wanted:
+    skipped = Skipped()
+    found = _named(name, _cut(pictures_in(path, skipped), path, skipped), standard, skipped)
+    skipped.report()
+    for any_name in (True, False) if wanted and found.info.sha256 not in wanted else ():
+        marking = partial(_stored_marks, any_name=any_name)
+        images = _cut(pictures_in(path, Skipped()), None, Skipped(), marking)
+        if (stored := _named(name, images, standard)).info.sha256 in wanted:
             notice("The photos are split as they were for this run, and not by their folders.")
-            return earlier
+            return stored
     return found
 
 
-def _as_first_filed(name: PurePosixPath) -> PurePosixPath:
-    """Keep only those folders in a photo's path that the first release split photos by.
+def _marks(names: Sequence[PurePosixPath]) -> list[Mark] | None:
+    """Photos have no classes, so a lone folder such as train_station is only one more folder."""
+    try:
+        return marks(names)
+    except HalfSplit:
+        return None
 
-    It knew only these three names, and only in lower case.
+
+def _stored_marks(names: Sequence[PurePosixPath], any_name: bool) -> list[Mark] | None:
+    """Stored runs were split by folders only if every photo was in one that has a plain name.
+
+    Some knew only train, val and test, in lower case.
     """
-    return PurePosixPath(*(f for f in name.parts[:-1] if f in ("train", "val", "test")), name.name)
+    known = PLAIN_NAMES if any_name else SPLITS
+    splits = []
+    for name in names:
+        folders = (folder.lower() if any_name else folder for folder in name.parts[:-1])
+        splits.append(next((PLAIN_NAMES[f] for f in folders if f in known), BESIDE))
+    return list(map(Mark, splits)) if min(splits) == TRAIN else None
 
 
-def _named(name: str, images: dict[Part, Pixels], published: bool) -> Backgrounds:
+def _named(
+    name: str, images: dict[Part, Pixels], published: bool, skipped: Skipped | None = None
+) -> Backgrounds:
     sha256 = content_hash(images["train"], images["test"])
-    return Backgrounds(SourceInfo(name=name, sha256=sha256, published=published), images)
+    counts = skipped.counts() if skipped else {}
+    info = SourceInfo(name=name, sha256=sha256, published=published, skipped=counts)
+    return Backgrounds(info, images)
 
 
 @cache
 def _sample() -> Backgrounds:
     names = map(PurePosixPath, SAMPLE_PHOTOS)
     files = [(name, packaged_file("skimage", f"data/{name.name}").read_bytes()) for name in names]
-    images = _cut(
-        [(name, photo) for name, file in files if (photo := decode(file)) is not None], None
-    )
+    photos = [(name, photo) for name, file in files if (photo := decode(file)) is not None]
+    images = _cut(photos, None, Skipped())
     as_published = content_hash(images["train"], images["test"]) == SAMPLE_HASH
     return _named("sample-photos", images, as_published)
 
@@ -125,37 +139,43 @@ def _cached_imagenette() -> dict[Part, Pixels]:
         np.load(cuts, allow_pickle=False) as saved,
     ):
         return {part: saved[part] for part in PARTS}
-    images = _cut(pictures_in(archive), archive)
+    images = _cut(pictures_in(archive, Skipped()), archive, Skipped())
     # If the cache is read-only, the photos are simply decoded again the next time.
     with contextlib.suppress(OSError), atomic_write(cuts) as file:
         np.savez(file, train=images["train"], test=images["test"])
     return images
 
 
-def _cut(photos: Iterable[tuple[PurePosixPath, Pixels]], origin: Path | None) -> dict[Part, Pixels]:
+def _cut(
+    photos: Iterable[tuple[PurePosixPath, Pixels]],
+    origin: Path | None,
+    skipped: Skipped,
+    marking: Marking = _marks,
+) -> dict[Part, Pixels]:
     """Cut backgrounds from these photos, and divide them into the two parts.
 
     Their order depends only on their pixels, and never on file names or the order of a listing.
     """
     centres: dict[bytes, Pixels] = {}
     thumbnails: dict[bytes, Pixels] = {}
-    filed: dict[bytes, set[Part | None]] = {}
+    named = []
     for name, photo in photos:
         square = _centre_square(photo)
         centre = area(square, SIZE)
         centres[key := _key(centre)] = centre
-        filed.setdefault(key, set()).add(filed_under(name))
+        named.append((name, key))
         if len(centres) < ENOUGH:
             thumbnails[key] = area(square, THUMBNAIL)
-    if len(centres) < 2:
+    parts, kept = split_pictures(named, marking([name for name, _ in named]), skipped, origin)
+    if len(kept) < 2:
         raise SeqsymError(
             f"Backgrounds need two different photos at least, one to train on and one to test on, "
-            f"but {origin} has {len(centres)} that can be read."
+            f"but {origin} has {len(kept)} that can be read."
         )
 
-    crops_each = (ENOUGH - 1) // len(centres)
+    crops_each = (ENOUGH - 1) // len(kept) if len(centres) < ENOUGH else 0
     images = {}
-    for part, keys in split_pictures(filed, origin).items():
+    for part, keys in parts.items():
         cuts = [centres[key] for key in keys]
         cuts += [_crop(thumbnails[key], key, n) for key in keys for n in range(crops_each)]
         images[part] = np.stack(sorted(cuts, key=_key))

@@ -18,6 +18,7 @@ from seqsym.sources.source import (
     SAMPLE,
     Part,
     Pixels,
+    Skipped,
     SourceInfo,
     StandardSource,
     content_hash,
@@ -48,13 +49,13 @@ def load_digits(location: str | Path | None) -> Digits:
         return _sample()
     path = fetch(REMOTES) if location is None else existing(location, "MNIST's folder")
     if (arrays := read_mnist(path)) is None:
-        if (sprites := read_sprites(path)) is None:
+        if (sprites := read_sprites(path, skipped := Skipped())) is None:
             raise SeqsymError(
                 f"{path} lacks {', '.join(FILES)} (plain or .gz), and holds no picture. "
                 "Give MNIST as those files, or as a zip, CSV, Parquet or mnist.npz; "
                 "or give a folder of pictures."
             )
-        return _digits(sprites, "custom-pictures")
+        return _digits(sprites, "custom-pictures", skipped)
     for part, images, labels in zip(PARTS, arrays[::2], arrays[1::2], strict=True):
         if images.shape[1:] != (28, 28) or labels.shape != images.shape[:1]:
             raise SeqsymError(
@@ -64,11 +65,16 @@ def load_digits(location: str | Path | None) -> Digits:
     return _digits(arrays, "custom-digits")
 
 
-def _digits(arrays: list[Pixels], name_if_unknown: str) -> Digits:
+def _digits(arrays: list[Pixels], name_if_unknown: str, skipped: Skipped | None = None) -> Digits:
     sha256 = content_hash(*arrays)
     name = next((name for name, known in CONTENT_HASHES.items() if known == sha256), None)
     return Digits(
-        SourceInfo(name=name or name_if_unknown, sha256=sha256, published=name is not None),
+        SourceInfo(
+            name=name or name_if_unknown,
+            sha256=sha256,
+            published=name is not None,
+            skipped=skipped.counts() if skipped else {},
+        ),
         images=dict(zip(PARTS, arrays[::2], strict=True)),
         labels=dict(zip(PARTS, arrays[1::2], strict=True)),
     )

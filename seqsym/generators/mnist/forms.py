@@ -1,4 +1,4 @@
-"""This module reads MNIST in the forms that people keep it in. Each gives the same four arrays."""
+"""Reads MNIST in the forms that people keep it in. Each gives the same four arrays."""
 
 import io
 import math
@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from seqsym.errors import SeqsymError, needs_extra
-from seqsym.sources.local import Damaged, files_under, unpacked, unusable
+from seqsym.sources.local import Damaged, files_under, raise_if_system_error, unpacked, unusable
 from seqsym.sources.source import PARTS, Pixels
 
-# These are MNIST's files, each with the SHA-256 of its unpacked content. Every list of four arrays
+# MNIST's files, each with the SHA-256 of its unpacked content. Every list of four arrays
 # in this module is in this order.
 FILES = {
     "train-images-idx3-ubyte": "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
@@ -33,7 +33,7 @@ _UNSIGNED_BYTES = b"\0\0\x08"
 PIXELS = 28 * 28
 TRAIN_ROWS, ALL_ROWS = 60_000, 70_000
 _COPY = r"(?: ?\(\d+\)|[ _-]+copy(?: \d+)?)?"
-"""This matches what a browser or a file manager adds to the name of a second copy."""
+"""What a browser or a file manager adds to the name of a second copy."""
 _IDX = re.compile(
     rf"(train|t10k)[-_.](images|labels)[-_.](idx[13])(?:[-_.]ubyte)?{_COPY}(\.\w+)?(?:\.\d+)?{_COPY}"
 )
@@ -203,6 +203,7 @@ def _read_table(path: Path) -> tuple[Pixels, Pixels]:
         )
         return _as_bytes(images), _as_bytes(labels)
     except (ValueError, KeyError, TypeError, OSError) as error:
+        raise_if_system_error(error, path)
         raise SeqsymError(
             f"{path} is not a table of MNIST's digits: {error}".rstrip(".") + "."
         ) from None
@@ -224,12 +225,11 @@ def _read_csv(path: Path) -> tuple[NDArray[Any], NDArray[Any]]:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise ValueError("it is over the limit of 1 GiB")
-    lines = [line for line in content.decode("utf-8-sig").splitlines() if re.search(r"\w", line)]
-    delimiter = max(",;\t", key=lines[-1].count)
-    lines = [line.rstrip(f"{delimiter} ") for line in lines]
-    names = [name.strip('" ') for name in lines[0].lower().split(delimiter)]
+    text = content.translate(bytes.maketrans(b";\t", b",,")).decode("utf-8-sig")
+    lines = [line.rstrip(", ") for line in text.splitlines() if re.search(r"\w", line)]
+    names = [name.strip('" ') for name in lines[0].lower().split(",")]
     has_header = any(re.match("[a-z]", name) for name in names) or names[-2:] == ["783", "784"]
-    rows = np.loadtxt(lines[has_header:], np.float32, None, delimiter, quotechar='"', ndmin=2)
+    rows = np.loadtxt(lines[has_header:], np.float32, None, ",", quotechar='"', ndmin=2)
     # The first column is pandas's index.
     if rows.shape[1] == PIXELS + 2 and (np.diff(rows[:, 0]) == 1).all():
         rows, names = rows[:, 1:], names[1:]
