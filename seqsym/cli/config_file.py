@@ -30,7 +30,13 @@ def _read(context: click.Context, _option: click.Parameter, path: Path | None) -
     for key, value in values.items():
         if (flag := flags.get(key.replace("_", "-"))) is None:
             raise unknown(f"key in {path}:", key, flags)
-        words = [str(item) for item in (value if isinstance(value, list) else [value])]
+        items = value if isinstance(value, list) else [value]
+        is_switch = isinstance(flag, click.Option) and flag.is_flag
+        if not is_switch and any(isinstance(item, bool | dict) for item in items):
+            raise SeqsymError(
+                f"In {path}, `{key}` takes a number or a name, not true, false or a table."
+            )
+        words = list(map(str, items))
         words = [str(Path(word).expanduser()) if word.startswith("~/") else word for word in words]
         if key in SHORT_FOR_SET:
             settings[key] = ",".join(words) if key == "digits" else value

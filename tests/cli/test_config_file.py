@@ -46,6 +46,8 @@ def test_a_file_stands_for_its_flags(cli, over, same):
         ("method = 'msp'\nset = 3", "must be a table"),
         ("method = 'msp'\n[set]\nlrr = 1", "Did you mean 'lr'"),
         ("method = ", "c.toml is not valid TOML"),
+        ("method = 'msp'\nsteps = true", "`steps` takes a number or a name"),
+        ("method = 'msp'\nout = false", "`out` takes a number or a name"),
         ("seeds = [1]", "Missing option '--method'"),
     ],
 )
