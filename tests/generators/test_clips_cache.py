@@ -25,15 +25,15 @@ def files_in(folder):
 @pytest.mark.parametrize("form", ["mkv", "tif", "npz"])
 def test_memory_does_not_grow_with_a_clips_length(monkeypatch, form):
     monkeypatch.setattr(arrays, "VALUES_AT_ONCE", 50_000)
-    frames = np.zeros((300, 128, 128, 3), np.uint8) + 99
+    frames = np.zeros((160, 128, 128, 3), np.uint8) + 99
     write = {"mkv": write_video, "tif": write_pages, "npz": np.savez_compressed}[form]
-    for number, length in enumerate([300, 4, 5]):
+    for number, length in enumerate([160, 4, 5]):
         write(made(f"own/{number}.{form}"), frames[:length])
     tracemalloc.start()
     clips = load(size=128)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert clips.lengths.tolist() == [300, 4, 5]
+    assert clips.lengths.tolist() == [160, 4, 5]
     assert peak < frames.nbytes / 4
 
 

@@ -57,7 +57,7 @@ def test_a_gap_is_cut_though_an_avi_file_times_its_frames_in_the_order_of_decodi
     assert not {9, 10} & set(firsts)
 
 
-@given(st.lists(st.floats(-0.09, 0.09), min_size=8, max_size=30), st.integers(1, 3), st.data())
+@given(st.lists(st.floats(-0.1, 0.1), min_size=8, max_size=30), st.integers(1, 3), st.data())
 def test_jitter_is_no_gap_and_a_dropped_frame_is_one(jitter, stride, data):
     times = [time + shift / 2 for time, shift in enumerate(jitter)]
     assert not len(Notes([time + shift for time, shift in enumerate(jitter)]).cuts(stride))
@@ -77,6 +77,13 @@ def test_a_long_page_is_repeated_but_not_the_last(form, stride):
     data, shown = windows("train", stride=stride)
     assert sorted(shown) == [pages[n : n + 3] for n in range(len(pages) - 2)]
     assert [data.origin(w.object, w.start["frame"]).frame for w in data] == [s[0] for s in shown]
+
+
+def test_a_video_that_is_read_twice_for_its_alpha_has_no_gap():
+    frames = np.pad(clip(1, 12), [(0, 0)] * 3 + [(0, 1)])
+    frames[3:, ..., 3] = 255
+    write_video("a.mkv", frames, stored="bgra", given="rgba")
+    assert read_clip("a.mkv", recipe(), 3).unbroken == 12
 
 
 def test_a_pause_that_outlasts_any_sequence_is_a_gap():

@@ -175,6 +175,13 @@ def test_views_of_one_recording_are_refused_until_names_chooses_one(forms):
         assert ".gif" in forms or not clips.label.any()
 
 
+def test_no_pattern_is_offered_that_could_only_choose_the_masks():
+    for number in range(3):
+        write(f"ep{number}.gif", number)
+        write(f"ep{number}_mask.gif", number, shade=1)
+    assert offered() == [{"names": "{clip}.gif"}]
+
+
 def test_classes_that_number_their_clips_alike_are_no_views():
     for number in range(6):
         write(f"class{number % 2}/video_{number // 2}.gif", number)

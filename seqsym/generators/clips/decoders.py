@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
     from av.container import InputContainer
 
-UNEVEN = 1.5
-"""A gap between frames is uneven if it is over this many times the usual gap, or as far under it.
-Rounded timestamps stay within that, and a dropped frame does not."""
+SHORTEST, LONGEST = 0.55, 1.515
+"""A gap between frames is even from this many times the usual gap to this many. Rounded or shaky
+timestamps stay within that, and half or twice the gap does not."""
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 """FFmpeg's own decoders ignore the transparency of a WebM video, and these do not."""
 
@@ -52,7 +52,7 @@ class Notes:
     def cuts(self, stride: int) -> Integers:
         """Return the frames that follow an uneven gap, counted among those that a stride keeps."""
         usual = _usual(gaps := self.gaps)
-        uneven = (gaps > 1.01 * UNEVEN * usual) | (gaps < 0.99 * usual / UNEVEN)
+        uneven = (gaps > LONGEST * usual) | (gaps < SHORTEST * usual)
         before = np.flatnonzero(uneven & bool(usual))[:, None] + np.arange(
             -self.slip, self.slip + 1
         )
@@ -131,7 +131,7 @@ def page_frames(file: Path, stride: int, notes: Notes) -> Iterator[NDArray[Any]]
     """
     durations = np.array([image.info.get("duration", 0) for image in _pages(file)][:-1], float)
     spans = durations / (_usual(durations) or np.inf)
-    repeats = np.where((spans > 1.01 * UNEVEN) & (spans < MAX_LENGTH), spans.round(), 1).astype(int)
+    repeats = np.where((spans > LONGEST) & (spans < MAX_LENGTH), spans.round(), 1).astype(int)
     check_size(file, 1, 1, repeats.sum())
     notes.repeats = [*repeats.tolist(), 1]
     notes.times = [0, *np.repeat(durations / repeats, repeats).cumsum().tolist()]
@@ -183,21 +183,21 @@ def video_frames(file: Path, stride: int, notes: Notes, deep: bool) -> Iterator[
         check_size(file, stream.height, stream.width)
         # An AVI file times its frames in the order of decoding, which B-frames change.
         notes.slip = 3 if video.format.name == "avi" and stream.codec_context.has_b_frames else 0
-        end, matrix, notes.times = 0.0, None, []
+        end, matrix, times = 0.0, None, []
         for number, frame in enumerate(_decoded(video, stream)):
             if number == 0:
                 matrix = frame.side_data.get("DISPLAYMATRIX")
                 notes.dropped_bits = 0 if deep else _bits(frame) - 8
             if frame.pts is not None and stream.time_base:
-                notes.times.append(float(frame.pts * stream.time_base))
+                times.append(float(frame.pts * stream.time_base))
                 end = max(end, float((frame.pts + frame.duration) * stream.time_base))
             else:
-                notes.times.append(np.nan)
+                times.append(np.nan)
             if number % stride == 0:
                 yield _displayed(_colours(frame, deep), matrix)
-        if (usual := _usual(notes.gaps)) and _promised_seconds(
-            video, stream
-        ) > end + UNEVEN * usual:
+        notes.times = times
+        usual = _usual(notes.gaps)
+        if usual and _promised_seconds(video, stream) > end + LONGEST * usual:
             raise Broken("it ends early")
 
 

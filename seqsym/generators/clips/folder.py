@@ -174,9 +174,7 @@ def _without_strays(
     kinds = {clip.is_array: clip.files[0] for clip in clips if clip.may_be_long_enough}
     if outnumber and len(kinds) > 1:
         offers = folder.pattern.offer(-1, *(f"*{name.suffix}" for name in kinds.values()))
-        raise TwoReadings(
-            f"{kinds[True]} is an array, and {kinds[False]} is not. Choose: {offers}."
-        )
+        raise TwoReadings(f"{kinds[True]} is an array, and {kinds[False]} is not. Give {offers}.")
     return clips
 
 
@@ -218,9 +216,8 @@ def _place(match: re.Match[str], field: str) -> int:
 def _without(match: re.Match[str], *fields: str) -> Name:
     """Return the path with a dash in place of what these fields matched."""
     path = match.string
-    for start, end in sorted(
-        (match.span(f) for f in fields if f in match.re.groupindex), reverse=True
-    ):
+    spans = (match.span(name) for name in fields if name in match.re.groupindex)
+    for start, end in sorted(spans, reverse=True):
         path = f"{path[:start]}-{path[end:]}"
     return Name(path)
 

@@ -123,14 +123,14 @@ class Converter:
     def _scaled(self, values: NDArray[Any], white: float, footage: Footage) -> Pixels:
         colours, seen = values[..., :3], self.seen
         low, high = float(colours.min()), _highest(colours)
+        fits = -SLACK * white <= low <= colours.max() <= (1 + SLACK) * white
         # A deep video comes as bytes, but `levels` would count in its own bits.
         unit = 2**footage.notes.dropped_bits if isinstance(footage, Clip) else 1
         self.seen = seen._replace(
             low=float(np.minimum(seen.low, low)),
             high=max(seen.high, high * unit),
             white=max(seen.white, (white + 1) * unit - 1),
-            clipped=seen.clipped
-            or not -SLACK * white <= low <= colours.max() <= (1 + SLACK) * white,
+            clipped=seen.clipped or not fits,
         )
         if values.dtype == np.uint8 and white == 255:
             return values

@@ -1,4 +1,4 @@
-"""Names tell which pictures are the frames of one clip, and which clips are of one recording.
+"""Names tell which pictures are the frames of one clip, and in what order they come.
 
 Where names can be read in two ways, the refusal offers a value of `names` for each.
 """
@@ -40,9 +40,8 @@ class Pattern:
             if wildcard == "{frame}":
                 expression += f"(?P<frame>{'[-+]?' if before else _SIGN}{_DECIMAL})"
             else:
-                expression += ")(?>" + (
-                    "[^/]*?" if wildcard == "*" else f"(?P<{wildcard[1:-1]}>[^/]+?)"
-                )
+                text = "[^/]*?" if wildcard == "*" else f"(?P<{wildcard[1:-1]}>[^/]+?)"
+                expression += f")(?>{text}"
             expression += re.escape(after)
         self.search = re.compile(rf"{expression}\Z)").search
 
@@ -169,9 +168,8 @@ def _one_series(
         if len({re.sub(r"\D", "", name.stem) for name in pictures}) == len(pictures):
             choice = f" If they are all one clip, give {pattern.offer(-1, joint)}."
         elif "*" in joint and "{clip}" not in joint:
-            choice = (
-                f" If each is a clip, give {pattern.offer(-1, joint.replace('*', '{clip}', 1))}."
-            )
+            joint = joint.replace("*", "{clip}", 1)
+            choice = f" If each is a clip, give {pattern.offer(-1, joint)}."
         raise TwoReadings(
             f"One folder holds {len(series):,} series of pictures, such as "
             f"{' and '.join(str(names[0]) for names in shown)}. Choose one with "

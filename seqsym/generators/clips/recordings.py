@@ -61,8 +61,9 @@ def _views(clips: Sequence[Clip], pattern: Pattern) -> str | None:
         return None
     views = found[0]
     choices = [_choosing(view, views, pattern) for view in views[:4]]
-    apt = [c for c in choices if sum(bool(Pattern(c).search(str(v.files[0]))) for v in views) == 1]
-    cure = f"Choose which to read, with {setting('names', *apt)}" if apt else "Keep only one"
+    cure = f"Choose which to read, with {setting('names', *choices)}"
+    if any(sum(bool(Pattern(c).search(str(v.files[0]))) for v in views) != 1 for c in choices):
+        cure = "No pattern parts them, so move all views but one out of the source"
     return f"{views[0].name} and {views[1].name} may be two views of one recording. {cure}."
 
 
