@@ -124,10 +124,11 @@ def _sources(result: Values) -> Values:
 
 
 def _redefined(result: Values) -> Values:
-    """Set apart the scores whose definition has been corrected since 32935fa.
+    """Set apart the scores whose definition has been corrected.
 
-    Retrieval was measured in the features of a method with no decoder. The transition probe read
-    the features in the place of a transition that is no matrix, and had no `definition`.
+    On clips, the unrelated control could take a stranger that moves alike. Until 00dfc20, retrieval
+    was measured in the features of a method with no decoder, and the transition probe, which had
+    no `definition`, read the features in the place of a transition that is no matrix.
     """
     metrics = {split: dict(scores) for split, scores in result["metrics"].items()}
     test = metrics.get("test", {})
@@ -139,6 +140,8 @@ def _redefined(result: Values) -> Values:
     outdated = []
     if "equivariance_error" not in test:
         outdated += [("test", name) for name in ("retrieval", "retrieval_chance") if name in test]
+    if "clips" in result["data"]["sources"]:
+        outdated += [(s, "unrelated_error") for s in metrics if "unrelated_error" in metrics[s]]
     for split in ("probe-test", "val"):
         probe = metrics.get(split, {}).get("transition_probe")
         if probe and "definition" not in probe:

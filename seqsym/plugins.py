@@ -38,6 +38,7 @@ COPIES = "code"
 _loading: list[Path] = []
 _helpers: dict[Path, list[str]] = {}
 """This maps each file that has been loaded to the user's own modules that it imported."""
+_loaded_by: dict[str, str] = {}
 _changes: dict[Path | str, Changes] = {}
 """What each file or entry point set for the whole process while it was loaded."""
 _MET: dict[str, "Plugin[Any]"] = {}
@@ -174,11 +175,7 @@ def names_a_file(given: object) -> bool:
 
 def loaded_files() -> dict[str, str]:
     """Map each of the users' modules to the file whose loading made it."""
-    return {
-        module: str(file)
-        for file, helpers in _helpers.items()
-        for module in (*helpers, _module_name(file))
-    }
+    return dict(_loaded_by)
 
 
 def unpickle(data: bytes, files: Mapping[str, str]) -> Any:
@@ -259,6 +256,7 @@ def _load_file(path: Path, posing_as: Path | None = None) -> ModuleType:
         if spec.parent:
             import_module(spec.parent)
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    _loaded_by.update(dict.fromkeys([*_helpers[path], spec.name], str(path)))
     return module
 
 

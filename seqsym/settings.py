@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_serializer
+from pydantic import BaseModel, ConfigDict, ValidationError, model_serializer, model_validator
 
 from seqsym.console import notice
 from seqsym.errors import SeqsymError, unknown
@@ -44,12 +44,26 @@ class Settings(Extensible):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _true_is_no_number(cls, values: Any, check: Callable[[Any], Self]) -> Self:
+        checked = check(values)
+        for key, value in values.items() if isinstance(values, Mapping) else ():
+            if value is True and type(getattr(checked, key.replace("-", "_"), None)) in (
+                int,
+                float,
+            ):
+                raise ValueError(f"'{key}' should be a number, not true")
+        return checked
+
 
 def read_toml(path: Path) -> Values:
     try:
-        if path.stat().st_size > MAX_TOML_BYTES:
+        with path.open("rb") as file:
+            content = file.read(MAX_TOML_BYTES + 1)  # A pipe has no size, and may have no end.
+        if len(content) > MAX_TOML_BYTES:
             raise SeqsymError(f"{path} is over 1 MiB, which is too large for a settings file.")
-        return _bounded(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return _bounded(tomllib.loads(content.decode("utf-8-sig")))
     except OSError as error:
         raise SeqsymError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:

@@ -181,6 +181,7 @@ class _CheckedStepper(Stepper):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.leaves: list[set[Tensor]] = []
+        self.offered = set(self.model.parameters())
 
     def loss(self, call: str, batch: Tensor, *given: Tensor) -> Any:
         name = f"{type(self.model).__name__}.{call}()"
@@ -225,18 +226,19 @@ def _leaves(loss: Tensor) -> Iterator[Tensor]:
 
 
 def _trains_what_has_a_gradient(stepper: _CheckedStepper, name: str) -> None:
-    """A loss may take the gradient of a passing tensor. Any other must be in an optimiser."""
+    """A loss may take the gradient of a passing tensor. Any other must be one of the parameters
+    that the optimiser was made from, even if a method's own leaves it out.
+    """
     first, second = stepper.leaves[:2]
     lasting = (first & second) | {leaf for leaf in first | second if isinstance(leaf, nn.Parameter)}
     names = {parameter: key for key, parameter in stepper.model.named_parameters()}
     if strays := lasting - names.keys():
         raise _hidden(name, _holder(stepper.model, strays) or "a layer that it does not keep")
     groups = (g for part in stepper.parts().values() for g in getattr(part, "param_groups", ()))
-    if left := lasting - {parameter for group in groups for parameter in group["params"]}:
+    if late := lasting - stepper.offered - {held for group in groups for held in group["params"]}:
         raise SeqsymError(
-            f"{name}'s {min(names[parameter] for parameter in left)} gets a gradient, but is in no "
-            "optimiser. Give it to yours, make it in the constructor, or freeze it with "
-            "`requires_grad_(False)`."
+            f"{name}'s {min(names[parameter] for parameter in late)} is made after the optimiser, "
+            "and so would not be trained. Make it in the constructor, or as a lazy module."
         )
 
 

@@ -33,7 +33,7 @@ from seqsym.scores.errors import prediction_error
 from seqsym.scores.model import ScoredModel
 from seqsym.scores.score import Metrics
 from seqsym.shards.read import StoredSplit, read_manifest
-from seqsym.sources.source import Unavailable
+from seqsym.sources.source import Integers, Unavailable
 
 LAWS = Split("laws", "test")
 """The group laws are tried on test objects, with the motions of training."""
@@ -265,6 +265,9 @@ class _Kept(Sequences):
         self.generator = generator
         for name in ("split", "frame_shape", "count", "length", "recipe", "sources", "seed"):
             setattr(self, name, getattr(generator, name))
+
+    def motions(self) -> Integers | None:
+        return self.generator.motions()
 
     def batch(self, indices: Indices, device: Device = "cpu") -> Batch:
         if (rows := index_array(indices)).max(initial=0) >= self.count:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
+from math import prod
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
@@ -37,12 +38,13 @@ from seqsym.generators.catalog import (
     recipe_class,
 )
 from seqsym.generators.data import Locations
-from seqsym.settings import Values, by_owner, qualified
+from seqsym.settings import Values, by_owner
 from seqsym.shards.read import read_manifest
 
 Item = TypeVar("Item")
 
 ALL = "all"
+MAX_RUNS = 10_000
 DEFAULT_SEEDS = {"quick": (1,), "paper": PAPER_SEEDS}
 
 
@@ -71,6 +73,10 @@ class Request:
     def whole_paper(self) -> bool:
         return self.tier == "paper" and ALL in self.methods and ALL in self.datasets
 
+    @property
+    def each_seed(self) -> Sequence[int]:
+        return self.seeds or DEFAULT_SEEDS[self.tier]
+
     @cached_property
     def method_specs(self) -> list[MethodSpec]:
         return [find_method(method) for method in spelt_out(self.methods, registered())]
@@ -92,9 +98,6 @@ class Request:
             "method": {key for method in self.method_specs for key in method.options.model_fields},
             "recipe": {key for recipe in recipes for key in recipe.model_fields},
         }
-
-    def is_recipe_key(self, key: str) -> bool:
-        return qualified(key, self.owners).startswith("recipe.")
 
     @cached_property
     def _owned(self) -> dict[str, Values]:
@@ -136,7 +139,7 @@ def plan(request: Request) -> list[Run]:
     The runs that lack a source are among them, and `RunData.missing` tells which they are.
     """
     methods, scores = request.method_specs, own_scores(request.scores)
-    _check_seeds(request.seeds)
+    _check_size(request)
     if request.tensorboard:
         summary_writer()
     for method in methods:
@@ -148,7 +151,7 @@ def plan(request: Request) -> list[Run]:
     stored, runs = _stored_in(request.out), {}
     for data, method in product(request.each_dataset(), methods):
         for settings in _settings(request, method, data):
-            for seed in request.seeds or DEFAULT_SEEDS[request.tier]:
+            for seed in request.each_seed:
                 config = _config(request, settings, data, seed, scores)
                 run = _placed(config, settings.method, data, request.out, stored)
                 runs[run.folder] = run
@@ -157,8 +160,18 @@ def plan(request: Request) -> list[Run]:
     return list(runs.values())
 
 
-def _check_seeds(seeds: Sequence[int]) -> None:
-    for seed in seeds:
+def _check_size(request: Request) -> None:
+    lists: list[Sequence[Any]] = [
+        request.method_specs,
+        request._dataset_names or [None],
+        request.each_seed,
+    ]
+    lists += [values for owned in request._owned.values() for values in owned.values()]
+    if (count := prod(map(len, lists))) > MAX_RUNS:
+        raise SeqsymError(
+            f"That makes {count:,} runs, and the limit is {MAX_RUNS:,}. Give fewer values."
+        )
+    for seed in request.seeds:
         if not (isinstance(seed, Integral) and 0 <= int(seed) < 2**63):
             raise SeqsymError(f"A seed must be a whole number from 0 to 2⁶³ − 1, not {seed}.")
 

@@ -31,7 +31,7 @@ def with_changes(run: Run, changes: Values) -> Run:
         raise SeqsymError("A run's weights belong to its network. Name its code with --network.")
     if to_recipe:
         values = merge(recipe.model_dump(mode="json", by_alias=True), to_recipe)
-        locations = run.data.locations.matching(run.config.data.sources)
+        locations = run.data.locations.matching(run.config.data.sources, trained_with=recipe)
         data = RunData(parse_recipe(values, "--set", recipe._plugin), locations)
         check_frames(run.config, data)
     changed = {

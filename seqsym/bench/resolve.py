@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from seqsym import ranks
@@ -51,13 +51,11 @@ def resolve(
     values, options = load_preset(method, tier, preset).under(changes)
     length = validate(_Length, values, where)
     sequences = length.sequences or budget(data.recipe, tier, method.name)
-    if not (steps := length.steps or sequences // length.batch_size):
-        raise SeqsymError(
-            f"{sequences:,} sequences do not fill one batch of {length.batch_size:,}. "
-            "Lower `batch_size`, or train on more sequences."
-        )
+    batch = length.batch_size if length.steps else min(length.batch_size, sequences)
     values.pop("sequences", None)
-    training = validate(Training, values | {"steps": steps}, where)
+    training = validate(
+        Training, values | {"steps": length.steps or sequences // batch, "batch_size": batch}, where
+    )
 
     # An option goes only to the methods that have it.
     options = {key: value for key, value in options.items() if key in method.options.model_fields}
@@ -71,7 +69,7 @@ def resolve(
 
 
 class _Length(Settings, extra="ignore"):
-    batch_size: PositiveInt
+    batch_size: int = Field(ge=1, le=65_536)
     steps: PositiveInt | None = None
     sequences: PositiveInt | None = None
 

@@ -30,6 +30,10 @@ from seqsym.settings import Values
 
 FIGURES = "figures"
 OTHER_DATA = "other-data"
+MISREAD = (
+    " If these are the same pictures, they were misread, with invisible ones left in or their "
+    "train and test folders ignored, and the model must be trained again to be scored."
+)
 
 
 class Named(NamedTuple):
@@ -191,6 +195,7 @@ def open_run(folder: Path, paths: Paths, named: Named, config: Config | None = N
         raise SeqsymError(
             f"That is not the data of {folder}, which was made from {names or 'other code'}. "
             "Say where that is with --source, --backgrounds or --data."
+            + (MISREAD if "custom-pictures" in names else "")
         )
     if named.scores is not None:
         changes["scores"] = own_scores(named.scores)

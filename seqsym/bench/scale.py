@@ -22,9 +22,12 @@ SCALES = {"0…255": (0, 255), "−1…1": (-1, 1)}
 def check_frames(name: str, drawn: Tensor, truth: Tensor) -> None:
     """Refuse frames that fill another scale's range, or that match the truth only on that scale."""
     low, high = map(float, drawn.aminmax())
+    dark = _share(drawn < -0.5)
     fills = {
         "0…255": -high / 8 < low and high < 512 and _share(drawn > 16) > 0.01,
-        "−1…1": low > -1.5 and high < 1.5 and _share(drawn < -0.5) > 0.5,
+        # On black, most pixels are near −1. On anything else, the values stop there.
+        "−1…1": (low > -1.5 and high < 1.5 and dark > 0.5)
+        or (-1.001 < low < -0.9 and high < 1.001 and dark > 0.1),
     }
     error = (drawn - truth).square().mean()
     for scale, (black, white) in SCALES.items():
@@ -54,7 +57,8 @@ def check_loss(name: str, model: Any, context: int, given: Sequence[Tensor]) -> 
                 drawn = predict(model, frames[:, :context], truth.shape[1])
         return (drawn - black - (white - black) * truth).square().sum()
 
-    if not (actions or can(model, "predict")):
+    # Among a handful of parameters, two gradients can point alike by chance.
+    if not (actions or can(model, "predict")) or sum(map(Tensor.numel, trained)) < 10:
         return
     with suppress(RuntimeError):  # A method's predictions need not have a gradient.
         with seeded(0):

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from seqsym.cli.options import SHORT_FOR_SET
 from seqsym.errors import SeqsymError, unknown
 
 if TYPE_CHECKING:
     from seqsym.bench.plan import Request
 
-AMOUNTS = {"steps", "sequences"}
-SHORT_FOR_SET = {*AMOUNTS, "digits"}
+LENGTHS = {"training.steps", "training.sequences"}
 
 
 def _read(context: click.Context, _option: click.Parameter, path: Path | None) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def _read(context: click.Context, _option: click.Parameter, path: Path | None) -
         words = list(map(str, items))
         words = [str(Path(word).expanduser()) if word.startswith("~/") else word for word in words]
         if key in SHORT_FOR_SET:
-            settings[key] = ",".join(words) if key == "digits" else value
+            settings[SHORT_FOR_SET[key]] = ",".join(words) if key == "digits" else value
         else:
             context.default_map[str(flag.name)] = words if flag.multiple else ",".join(words)
     return settings
@@ -60,10 +60,12 @@ def with_settings(request: "Request", settings: dict[str, Any]) -> "Request":
 
     A list makes a run for each value. The exception is a key of a recipe, where a list is a range.
     """
-    overruled = AMOUNTS if AMOUNTS & request.settings.keys() else set()
-    from_file = {
-        key: value if isinstance(value, list) and not request.is_recipe_key(key) else [value]
-        for key, value in settings.items()
-        if key not in overruled
-    }
-    return replace(request, settings={**from_file, **request.settings})
+    from seqsym.settings import qualified
+
+    given = {qualified(key, request.owners) for key in request.settings}
+    overruled, from_file = given | (LENGTHS if given & LENGTHS else set()), {}
+    for key, value in settings.items():
+        if (full := qualified(key, request.owners)) not in overruled:
+            is_sweep = isinstance(value, list) and not full.startswith("recipe.")
+            from_file[key] = value if is_sweep else [value]
+    return replace(request, settings=from_file | dict(request.settings))

@@ -13,6 +13,11 @@ Command = Callable[..., None]
 FOLDER = click.Path(file_okay=False, path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+SHORT_FOR_SET = {
+    "steps": "training.steps",
+    "sequences": "training.sequences",
+    "digits": "recipe.digits",
+}
 FIGURE_FORMATS = ("png", "pdf", "svg")
 TOPICS = (
     "errors",

@@ -130,8 +130,9 @@ def bench(
         raise SeqsymError("--slurm needs --tier, since a login node has no GPU to choose it by.")
     chosen = choose_devices(["cpu"] if cluster else devices)
     tier = choose_tier(tier, chosen[0])
-    flags = {"recipe.digits": digits, "training.steps": steps, "training.sequences": sequences}
-    settings = parse_sweep(options.with_flags(assignments, **flags))
+    flags = {"digits": digits, "steps": steps, "sequences": sequences}
+    owned = {options.SHORT_FOR_SET[flag]: value for flag, value in flags.items()}
+    settings = parse_sweep(options.with_flags(assignments, **owned))
     request = Request(
         methods,
         tier,
@@ -241,11 +242,11 @@ def eval_(
     "--steps",
     type=click.IntRange(1),
     metavar="N",
-    help="How many frames to predict.  [default: the rest of the clip, up to 38]",
+    help="How many frames to predict.  [default: to the clip's end or first gap, up to 38]",
 )
 @click.option("--method", metavar="FILE.py:Class", help="Your method's code, if it has moved.")
 @click.option("--network", metavar="FILE.py:Class", help="Your network's code, if it has moved.")
-@options.assignments("Say how to read the clip's files, by names, axes or levels.")
+@options.assignments("Say how to read the clip's files, by names, axes, levels or fourth_channel.")
 @options.device
 def predict(
     folder: Path, path: Path, out: Path, assignments: tuple[str, ...], **given: Any

@@ -148,6 +148,10 @@ class Sequences(Dataset[Batch], ABC):
     def batch(self, indices: Indices, device: Device = "cpu") -> Batch:
         """Return the sequences at any indices, in that order, with their frames on `device`."""
 
+    def motions(self) -> Integers | None:
+        """Number the sequences' motions, if several pairs may share one."""
+        return None
+
     def take_flaws(self) -> set[Flaw]:
         """Return the flaws that were found in the source's objects since the last call."""
         return set()

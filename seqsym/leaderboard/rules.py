@@ -220,9 +220,10 @@ def _scores_in(metrics: Any, path: str = "") -> set[str]:
 
 
 def _about_run(run: SubmittedRun) -> Iterator[str]:
+    is_only_source = 0 < len(run.other_sources) == len(run.reasons)
     if run.format_version != 2 or run.protocol_version != PROTOCOL_VERSION:
         yield f"format version {run.format_version} of protocol {run.protocol_version} is unknown"
-    elif run.near_copy and (run.standard or run.data.standard or not run.other_sources):
+    elif run.near_copy and (run.standard or run.data.standard or not is_only_source):
         yield (
             "a run on a near copy is standard in all but its source, and this one is not "
             f"({'; '.join(run.reasons) or 'it says that it is standard'})"

@@ -102,6 +102,8 @@ def errors(model: ScoredModel, splits: Splits) -> Scores:
                 scores.pairs[CLIP] = _clips(sequences)
             if model.can("rollout") and not sequences.split.paired:
                 scores.skip("equivariance", "the data has no `group` of sequences that move alike")
+            elif EQUIVARIANCE.key in each and UNRELATED.key not in each:
+                scores.skip("unrelated control", "all test sequences move alike")
     return scores
 
 
@@ -179,6 +181,8 @@ def _errors_given_the_motion(
     found[EQUIVARIANCE.key] = found[PREDICTION.key]
     next_pairs = (np.arange(len(sequences)) + 2) % len(sequences) if len(sequences) > 3 else None
     strangers = next_pairs if sequences.split.paired else of_other_clips(sequences)
+    if sequences.split.paired and (motions := sequences.motions()) is not None:
+        strangers = _next_unlike(motions)
     if strangers is not None:
         chunks, errors = list(model.chunks(sequences, "unrelated")), []
         for indices in chunks:
@@ -194,10 +198,14 @@ def _errors_given_the_motion(
 def of_other_clips(windows: Sequences) -> Integers | None:
     """Return for each window the next one that is of another clip, or None if there is one clip."""
     clips = torch.cat([torch.as_tensor(windows.batch(chunk).object) for chunk in windows.chunks()])
-    changes = np.flatnonzero((clips != clips.roll(1)).numpy())
+    return _next_unlike(clips.numpy())
+
+
+def _next_unlike(kinds: Integers) -> Integers | None:
+    changes = np.flatnonzero(kinds != np.roll(kinds, 1))
     if not len(changes):
         return None
-    return changes[np.searchsorted(changes, np.arange(len(clips)), side="right") % len(changes)]
+    return changes[np.searchsorted(changes, np.arange(len(kinds)), side="right") % len(changes)]
 
 
 def _equivariance_errors(
@@ -211,14 +219,18 @@ def _equivariance_errors(
     of its own, so that a model which samples gives the same answer again too.
     """
     chunks, errors, firsts = list[Integers](), list[Tensor](), 0
+    # Pairs of one group move alike, so the stranger is then the second of a pair of another group.
+    motions = pairs.motions()
+    unlike = None if motions is None else _next_unlike(motions[: len(pairs) // 2 * 2])
+    has_strangers = len(pairs) > 3 and (motions is None or unlike is not None)
     for place, half in enumerate(("first", "second")):
         firsts = len(chunks)
         for chunk in model.chunks(
             pairs, f"equivariance, {half} half", range(place, len(pairs) // 2 * 2, 2)
         ):
             chunks.append(chunk)
-            errors.append(_rolled_out(model, pairs, chunk, horizon))
-    again = _rolled_out(model, pairs, chunks[0], horizon)
+            errors.append(_rolled_out(model, pairs, chunk, horizon, unlike))
+    again = _rolled_out(model, pairs, chunks[0], horizon, unlike)
     if not torch.allclose(again, errors[0], rtol=1e-3, atol=1e-5, equal_nan=True):
         chunks, errors, model.remembers = chunks[:firsts], errors[:firsts], True
         notice(
@@ -227,19 +239,24 @@ def _equivariance_errors(
             "that samples must draw from the global generator of torch, NumPy or `random`."
         )
     partners, strangers = _in_order(chunks, errors).unbind(1)
-    return {EQUIVARIANCE.key: partners} | ({UNRELATED.key: strangers} if len(pairs) > 3 else {})
+    return {EQUIVARIANCE.key: partners} | ({UNRELATED.key: strangers} if has_strangers else {})
 
 
 def _rolled_out(
-    model: ScoredModel, pairs: Sequences, indices: Integers, horizon: int | None
+    model: ScoredModel,
+    pairs: Sequences,
+    indices: Integers,
+    horizon: int | None,
+    unlike: Integers | None,
 ) -> Tensor:
     """Return the errors by the partner's transition and by a stranger's, as B × 2 × horizons."""
     frames, partners = model.frames(pairs, indices), model.frames(pairs, indices ^ 1)
     with seeded(int(indices[0])):
         truth, moves = model.future(frames, horizon), model.transition(model.shown(partners))
+        others = moves.roll(1, 0) if unlike is None else model.moves(pairs, unlike[indices] + 1)
         errors = [
             frame_error(model.rollout(model.last_shown(frames), given, truth.shape[1]), truth)
-            for given in (moves, moves.roll(1, dims=0))
+            for given in (moves, others)
         ]
     return torch.stack(errors, dim=1)
 

@@ -268,7 +268,10 @@ REFUSED = {
         "def mix(s, x): return s.gain * super().mix(x)",
     ],
     "a layer that it does not keep": ["def mix(s, x): return nn.Linear(4, 4)(super().mix(x))"],
-    "middle.bias gets a gradient": ["def optimizer(s, lr): return SGD(s.writer.parameters(), lr)"],
+    "late.bias is made after the optimiser": [
+        "def mix(s, x): s.late = getattr(s, 'late', None) or nn.Linear(4, 4); "
+        "return s.late(super().mix(x))"
+    ],
     "return optimizer, scheduler": [f"{OWN_SGD}; {WARM_UP}; return sgd"],
     "needs a score": [f"{OWN_SGD}; return sgd, lr_scheduler.ReduceLROnPlateau(sgd)"],
     "['seen'], which is a range": [

@@ -17,6 +17,7 @@ from helpers import (
 from PIL import Image
 
 import seqsym
+from seqsym.baselines.networks import PLAIN
 from seqsym.baselines.presets import Training
 from seqsym.bench.data import RunData
 from seqsym.bench.plan import Request, plan
@@ -32,7 +33,7 @@ def test_a_run_leaves_a_table_a_picture_and_a_model(cli):
     run = only_run()
     result = read_json(run / "result.json")
     assert printed.stderr.startswith("Tier: quick, as asked.")
-    header = {"format_version": 1, "protocol_version": 1, "dataset": "mnist-spin", "method": "msp"}
+    header = {"format_version": 2, "protocol_version": 1, "dataset": "mnist-spin", "method": "msp"}
     assert result.items() >= (header | {"tier": "quick", "seed": 1, "standard": False}).items()
     assert "scored on another size of test" in printed.stdout
     test, long = result["metrics"]["test"], result["metrics"]["long"]
@@ -141,10 +142,8 @@ def test_the_paper_tier_trains(cli, shared):
     command = f"bench --method msp --tier paper --device cpu --steps 2 --seeds 1 {TINY_SCORING}"
     cli(command, "--set paper.width=0.5 --set batch_size=2 --source", shared("data/mnist"))
     config = read_json(only_run() / "config.json")
-    assert (config["dataset"], config["options"]) == (
-        "mnist",
-        {"network": "resnet", "a": 16, "m": 256},
-    )
+    assert config["dataset"] == "mnist"
+    assert config["options"] == {"network": "resnet", "a": 16, "m": 256} | PLAIN
     assert (config["training"]["lr"], config["training"]["clip"]) == (3e-4, 0)
 
 
@@ -179,9 +178,9 @@ def test_what_makes_a_run_standard(shared, tier, source, settings, seed, reason)
         ("--method simclr", 2000, 256_000),
         ("--preset small", 4000, 128_000),
         ("--preset paper --set paper.width=0.5", 4000, 128_000),
-        ("--steps 4000", 4000, 128_000),
+        ("--steps 2000", 2000, 128_000),
         ("--steps 100", 100, 6400),
-        ("--set batch_size=16", 4000, 64_000),
+        ("--set batch_size=16", 8000, 128_000),
         ("--sequences 1000 --set batch_size=300", 3, 900),
         ("--sequences 10", 1, 10),
     ],

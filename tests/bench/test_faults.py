@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import (
     contents,
     only_run,
@@ -16,7 +17,6 @@ from helpers import (
     tiny_bench,
     wait_until,
 )
-from safetensors.torch import load_file
 
 from seqsym.bench import train
 
@@ -119,7 +119,7 @@ def test_a_diverged_run_stops_early_is_recorded_and_keeps_its_last_good_checkpoi
     result = read_json(only_run() / "result.json")
     assert (result["status"], result["metrics"]) == ("diverged", {})
     assert "diverged on seed 1" in cli("table runs").stdout
-    kept = load_file(only_run() / "checkpoint.safetensors")
+    kept = torch.load(only_run() / "checkpoint.pt")["model"]
     assert all(tensor.isfinite().all() for tensor in kept.values())
 
 

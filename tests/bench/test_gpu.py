@@ -18,11 +18,11 @@ from stand_ins import grid_sources
 import seqsym
 from benchmarks.gpu import Trial
 from benchmarks.training import batches, build, compare
-from seqsym.baselines.method import is_gpu_ready
+from seqsym.baselines.method import is_gpu_ready, total
 from seqsym.baselines.networks.literal import LiteralDownBlock
 from seqsym.baselines.registry import BUILT_IN
 from seqsym.bench.machine import hardware
-from seqsym.bench.step import Stepper, kernels, total
+from seqsym.bench.step import Stepper, kernels
 from seqsym.generators.grid import cells
 
 BENCH = tiny_bench(steps=6)

@@ -107,7 +107,7 @@ class Particular(MSP):
 def test_a_constructors_defaults_reach_it_as_they_are():
     (result,) = seqsym.run(Particular, ["mnist"], seeds=2, steps=1, settings=TINY, device="cpu")
     assert seqsym.load(result.folder).given == (None, None, float("inf"), (3, 4))
-    with pytest.raises(seqsym.SeqsymError, match="'version' is a key of recipes too"):
+    with pytest.raises(seqsym.SeqsymError, match=r"method.version or recipe.version"):
         seqsym.run(Particular, settings={"version": 2})
 
 
@@ -117,7 +117,7 @@ def test_a_subclass_that_drops_its_parents_options_is_told(cli):
         "class Sub(MSP):\n  def __init__(s, task): super().__init__(task)"
     )
     assert (
-        "does not take a, background, centring, frame_fold, m, mask_cue, mean_level, network"
+        "does not take a, background, centring, decoder_width, frame_fold, m, mask_cue,"
         in cli(BENCH, "my.py:Sub --dry-run").stderr
     )
 

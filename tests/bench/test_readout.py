@@ -57,15 +57,15 @@ def test_the_jepa_is_read_out_marked_and_drawn_and_eval_takes_the_same_readout(c
     assert read_json(only_run() / "result.json")["readout_sha256"] == result["readout_sha256"]
 
 
-def test_retrieval_in_a_methods_own_features_is_marked_until_eval_replaces_it(cli):
+def test_retrieval_in_a_methods_own_features_is_a_dash_until_eval_replaces_it(cli):
     cli(tiny_bench(), "--method", JEPA)
     result = read_json(path := only_run() / "result.json")
     right = result["metrics"]["test"]["retrieval"]
     result["metrics"] = {"test": {"retrieval": {"hue": 0.999}, "retrieval_chance": {"hue": 0.21}}}
-    path.write_text(json.dumps(result | {"readout_sha256": None}))
+    path.write_text(json.dumps(result | {"readout_sha256": None, "format_version": 1}))
     (only_run() / "readout.safetensors").unlink()
-    assert "Retrieval in its own features:" in cli("table runs").stdout
-    assert "The retrieval had an older definition" in cli("eval", only_run()).stderr
+    assert "has a dash for retrieval" in cli("table runs").stdout
+    assert "The definition of retrieval" in cli("eval", only_run()).stderr
     assert read_json(path)["metrics"]["test"]["retrieval"] == pytest.approx(right)
 
 

@@ -12,11 +12,11 @@ def test_a_second_scoring_that_disagrees_says_so_and_keeps_the_first(cli):
     cli(
         BENCH,
         own_method(
-            "def start(s): s.mix = 1",
-            "def after_step(s, step): s.mix /= 2",
+            "def start(s): s.mix = 0.5 if __import__('os').path.exists('mix.txt') else 1",
             "def predict(s, x, n): return s.mix * s.draw(x, n)",
         ),
     )
+    Path("mix.txt").touch()
     before = (only_run() / "result.json").read_bytes()
     assert "disagrees with the first, which is kept: prediction_error is" in cli.refuses(
         "eval", only_run()
@@ -58,10 +58,11 @@ def test_an_older_result_gains_the_blur_and_the_probe_of_today(cli):
     cli(BENCH, "registration")
     today, older = (read_json(only_run() / "result.json") for _ in range(2))
     del older["baselines"]["blurred-last"]
+    older["format_version"] = 1
     for split in ("probe-test", "val"):
         older["metrics"][split]["transition_probe"] = {"mean": 0.52, "factors": {}, "features": 4}
     (only_run() / "result.json").write_text(json.dumps(older))
-    assert "had an older definition" in cli("eval", only_run()).stderr
+    assert "was corrected" in cli("eval", only_run()).stderr
     assert read_json(only_run() / "result.json") == today
 
 
@@ -79,7 +80,7 @@ def test_models_trained_on_other_digits_are_not_averaged_as_seeds(cli):
     for path in paths:  # An older release did not record what the model was trained on.
         older = read_json(path)
         del older["trained_on"]
-        path.write_text(json.dumps(older))
+        path.write_text(json.dumps(older | {"format_version": 1}))
     assert seeds() == [[1], [2, 3]]
 
 

@@ -71,8 +71,7 @@ def test_the_steps_are_the_sequences_over_the_batch_size_unless_they_are_given(m
     assert amounts(batch_size=16) == (8000, 16)
     assert amounts(batch_size=10, sequences=105) == (10, 10)
     assert amounts(steps=9000) == (9000, amounts()[1])
-    with pytest.raises(SeqsymError, match="do not fill one batch"):
-        amounts(sequences=8)
+    assert amounts(sequences=8) == (1, 8)
 
 
 @pytest.mark.parametrize(

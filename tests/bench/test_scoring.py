@@ -42,24 +42,22 @@ def test_answers_are_checked_again_in_scoring(cli):
     assert not (only_run() / "result.json").exists()
 
 
-@pytest.mark.parametrize(
-    ("frames", "warned"),
-    [
-        ("(255 * s.draw(x, n)).byte()", True),
-        ("2 * s.draw(x, n) - 1", True),
-        ("s.draw(x.mul_(0), n)", False),
-    ],
-)
-def test_frames_of_another_range_get_a_warning_and_their_score(cli, frames, warned):
-    printed = cli(BENCH, own_method(f"def predict(s, x, n): return {frames}"))
-    assert printed.stderr.count("Frames are in 0…1") == warned
+@pytest.mark.parametrize("frames", ["(255 * s.draw(x, n)).byte()", "2 * s.draw(x, n) - 1"])
+def test_frames_of_another_range_are_refused(cli, frames):
+    assert "They are in 0…1" in cli.refuses(
+        BENCH, own_method(f"def predict(s, x, n): return {frames}")
+    )
+
+
+def test_a_method_that_works_in_place_spoils_no_frames(cli):
+    cli(BENCH, own_method("def predict(s, x, n): return s.draw(x.mul_(0), n)"))
     result = read_json(only_run() / "result.json")
-    assert (result["metrics"]["test"] == result["baselines"]["black"]["test"]) != warned
+    assert result["metrics"]["test"] == result["baselines"]["black"]["test"]
 
 
-def test_frames_from_minus_one_to_one_get_the_warning_even_if_they_are_not_dark(cli):
+def test_frames_from_minus_one_to_one_are_refused_even_if_they_are_not_dark(cli):
     noise = "def predict(s, x, n): return 2 * torch.rand_like(s.draw(x, n)) - 1"
-    assert "Frames are in 0…1" in cli(BENCH, own_method(noise), "--dev").stderr
+    assert "−1…1" in cli.refuses(BENCH, own_method(noise), "--dev")
 
 
 def test_an_unseen_splits_count_can_be_set_and_is_a_reason_unless_it_is_the_usual_one(cli):

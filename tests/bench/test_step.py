@@ -5,7 +5,7 @@ import torch
 from helpers import TINY_RUN, only_run, read_json, wait_until
 
 import seqsym
-from seqsym.baselines.method import gpu_ready, is_gpu_ready
+from seqsym.baselines.method import gpu_ready, is_gpu_ready, total
 from seqsym.baselines.muon import Muon, newton_schulz, newton_schulz_by_gram, orthogonalised
 from seqsym.baselines.networks.layers import MixedPrecision
 from seqsym.baselines.networks.literal import literal
@@ -14,7 +14,7 @@ from seqsym.baselines.presets import Training
 from seqsym.baselines.registry import BUILT_IN
 from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint
 from seqsym.bench.cost import step_flops
-from seqsym.bench.step import Stepper, total
+from seqsym.bench.step import Stepper
 from seqsym.bench.stream import ahead
 from seqsym.generators.sequences import as_floats
 from seqsym.scores.model import tf32
@@ -45,7 +45,7 @@ def test_the_loss_traces_as_one_graph(name):
     model, frames = tiny(name)
     stepper = Stepper(model, training(precision="bfloat16"))
     traced = torch.compile(stepper.loss, backend="eager", fullgraph=True)
-    assert total(traced(frames, False)) == total(stepper.loss(frames, False))
+    assert total(traced("loss", frames, frames)) == total(stepper.loss("loss", frames, frames))
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -31,7 +31,7 @@ def test_help_does_not_import_torch():
         ("generate mnist --source sample --length 5000", "from 2 to 1,000"),
         ("generate mnist --set hue", "KEY=VALUE"),
         ("generate mnist --set colour=off", "unknown key 'colour'"),
-        ("generate 3dshapes --source sample", "3dshapes has no sample"),
+        ("generate smallnorb --source sample", "smallnorb has no sample"),
         ("generate 3dshapes --source .", "has no 3dshapes.h5"),
         ("generate 3dshapes --set shapes.test=4", "shapes from 0 to 3"),
         ("generate smallnorb --source nowhere", "There is no nowhere"),

@@ -166,7 +166,7 @@ def test_a_mistyped_leaderboard_is_refused_and_none_is_made(cli, runs, folder):
 @pytest.mark.parametrize(
     ("key", "value", "cause"),
     [
-        ("format_version", 2, "format version 2"),
+        ("format_version", 3, "format version 3"),
         ("name", "other", "must be named results/other.json"),
         ("verified", True, "unknown key 'verified'"),
         ("runs.0.sed", 1, "did you mean 'runs.0.seed'"),
@@ -191,7 +191,7 @@ def test_a_mistyped_leaderboard_is_refused_and_none_is_made(cli, runs, folder):
         ("runs.0.metrics.laws", {}, "only one of seeds 1 and 2 has laws.composition"),
         ("runs.0.metrics.long", {}, "long.prediction_error must have 18 horizons"),
         ("runs.0.metrics.probe-test.class_probe.accuracy", 1.5, "class_probe cannot be 1.5"),
-        ("runs.0.steps", 1, "its settings make 2 steps"),
+        ("runs.0.steps", 1, "its settings make 16 steps"),
         ("runs.0.parameters", 5, "differ in their parameters"),
         ("runs.1.baselines.black.test.prediction_error.0", 999, "its baseline black is not"),
         ("runs.0.baselines.black", {}, "black.test.prediction_error must have 8 horizons"),
@@ -415,15 +415,16 @@ def test_probes_alone_are_not_said_to_be_verified_on_fresh_sequences(cli):
     assert "no fresh sequences" in standings("mnist-spin, quick tier")[0].row.remarks
 
 
-def test_a_name_that_was_free_in_an_older_release_stays_its_users(cli):
+def test_a_stored_entry_keeps_a_name_that_a_built_in_method_has_taken_since(cli):
     exec(ADAPTER, found := {})
     Path("w.txt").write_text("0.5")
-    seqsym.evaluate(found["Dim"]("w.txt"), name="registration", tier="quick", training_sequences=0)
+    seqsym.evaluate(found["Dim"]("w.txt"), name="dim", tier="quick", training_sequences=0)
     cli(f"submit runs --name dim {ON}")
     entry = Path("lb/results/dim.json").rename("lb/results/lie-m.json")
     edit(entry, "name", "lie-m")
     assert "taken by a built-in method" in cli.refuses(f"leaderboard check {ON}")
-    edit(entry, "runs.0.versions.seqsym", "0.1.0")
+    edit(entry, "runs.0.method", "registration")
+    edit(entry, "format_version", 1)
     cli(f"leaderboard check {ON}")
 
 

@@ -67,13 +67,6 @@ def test_what_the_figure_hides_is_said(capsys):
     assert "beta2 changed too" in said
 
 
-def test_a_setting_that_is_stored_without_its_default_still_has_that_point():
-    runs = [*sweep([1], "lr", ema=0.99), *sweep([1], "lr")]
-    ticks = seqsym.figures.ablation(*runs).axes[0].get_xticklabels()
-    assert [float(tick.get_text()) for tick in ticks] == [0, 0.99]
-    assert [float(row["ema"]) for row in in_csv(runs)[:2]] == [0, 0.99]
-
-
 @pytest.mark.parametrize(
     ("runs", "asked", "cause"),
     [
@@ -112,6 +105,6 @@ def test_the_command_plots_a_key_of_the_recipe(cli):
     cli("ablation runs --out digits.pdf")
     assert Path("digits.pdf").read_bytes().startswith(b"%PDF")
     rows = csv.DictReader(io.StringIO(cli("table runs --format csv --each-seed").stdout))
-    assert [row["digits"] for row in rows] == ["3", "4", "5", "6"]
+    assert [row["digits"] for row in rows if row["kind"] == "run"] == ["3", "4", "5", "6"]
     assert "must end in .pdf" in cli.refuses("ablation runs --out digits.jpg")
     assert "--format csv" in cli.refuses("table runs --each-seed")

@@ -79,8 +79,9 @@ def test_names_stay_text():
     ("text", "cause"),
     [
         ('{"format_version": 1, "dat', "not valid JSON"),
-        ('{"format_version": 2}', "Upgrade seqsym"),
-        ('{"format_version": 1}', "'protocol_version' is missing"),
+        ('{"format_version": 3}', "Upgrade seqsym"),
+        ('{"format_version": 2}', "'protocol_version' is missing"),
+        ('{"format_version": 1}', "not laid out as seqsym wrote it"),
         ("[]", "not written by seqsym"),
     ],
 )
@@ -212,7 +213,7 @@ def test_a_run_that_differs_only_in_its_source_stands_beside_the_published_rows(
         "baselines": blur(50),
     }
     why = "custom-smallnorb is not the published source of toys"
-    (table,) = tables([result(40, reasons=[why], **copy)], [])
+    (table,) = tables([result(40, reasons=[why], other_sources=["custom-smallnorb"], **copy)], [])
     assert [(row.name, row.best, row.remarks) for row in table.rows if "msp " in row.name] == [
         ("msp (published)", set(), [])
     ]
@@ -249,12 +250,12 @@ def test_a_users_score_may_be_a_number_beside_a_dict_or_not_finite():
     assert "mnist, quick tier: s\n" in text
 
 
-def test_two_definitions_of_the_transition_probe_are_not_averaged():
-    results = [result(seed=seed) for seed in (1, 2)]
-    for run, probe in zip(results, [{"mean": 0.5}, {"mean": 0.0, "definition": 2}], strict=True):
-        run.metrics["probe-test"] = {"transition_probe": probe}
+def test_a_probe_that_one_seed_has_in_an_older_definition_is_not_averaged():
+    probe = {"probe-test": {"transition_probe": {"mean": 0.5}}}
+    results = [result(seed=1, superseded=probe), result(seed=2)]
+    results[1].metrics |= probe
     assert records(*results)["msp"]["transition_probe"] is None
-    assert "msp has an older definition" in render(tables(results[:1]))
+    assert "msp has a dash for transition_probe" in render(tables(results))
 
 
 def test_on_clips_a_true_gap_of_zero_is_seldom_called_real():
@@ -287,9 +288,3 @@ def test_a_model_that_saw_no_sequence_is_ranked_only_if_it_was_pretrained(declar
     (table,) = tables([result(), script])
     assert next(row for row in table.runs if row.name == "warp").remarks == remarks
     assert table.ranked == ({"msp"} if remarks else {"msp", "warp"})
-
-
-def test_a_row_names_a_setting_that_its_file_leaves_out():
-    runs = [result(settings={"network": "compact", **more}) for more in ({}, {"centring": True})]
-    names = [row.name for row in tables(runs)[0].runs]
-    assert names == ["msp (centring=False)", "msp (centring=True)"]

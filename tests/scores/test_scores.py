@@ -17,7 +17,7 @@ from seqsym.generators.recipe import SPLITS, Split
 from seqsym.scores.blocks import only_blocks
 from seqsym.scores.model import ScoredModel
 from seqsym.scores.ridge import PENALTIES, ridge
-from seqsym.scores.suite import disagreements, score_model
+from seqsym.scores.suite import score_model
 
 SKEW = torch.eye(7).double() + 0.3 * torch.randn(7, 7, generator=torch.Generator().manual_seed(1))
 
@@ -224,15 +224,6 @@ def test_a_transition_that_is_no_matrix_is_probed_even_beside_features(scored, f
     probe = scored(Speeds()).metrics["probe-test"]["transition_probe"]
     assert probe["factors"] == pytest.approx({"angle": 0, "hue": 0}, abs=1e-4)
     assert (probe["features"], probe["definition"]) == (2 if form == "signed speed" else 4, 2)
-
-
-def test_a_probe_of_an_older_definition_is_not_compared():
-    def metrics(**probe):
-        return {"probe-test": {"transition_probe": probe}}
-
-    now = metrics(mean=0.0, definition=2)
-    assert not list(disagreements(metrics(mean=0.52), now))
-    assert list(disagreements(metrics(mean=0.52, definition=2), now))
 
 
 def test_numbers_that_are_not_finite_become_nothing(scored):

@@ -56,7 +56,7 @@ class Background(nn.Module):
         """Lay B × T foregrounds on the background of B frames."""
         seen = 1 - self.mask(frame)
         weighed = torch.cat([frame * seen, seen], dim=1)
-        places = torch.arange(frame.shape[-1], device=frame.device)
+        places = torch.arange(frame.shape[-1], device=frame.device, dtype=frame.dtype)
         filled = weighed
         for level, spread in enumerate(SPREADS, start=1):
             blur = F.softmax(-((places[:, None] - places) / spread).square() / 2, dim=1)
