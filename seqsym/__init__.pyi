@@ -7,7 +7,7 @@ from .baselines.method import Method as Method
 from .baselines.method import Task as Task
 from .bench.run import load as load
 from .errors import SeqsymError as SeqsymError
-from .leaderboard.verify import pretrained as pretrained
+from .leaderboard.pretrained import pretrained as pretrained
 from .predicting import predict as predict
 from .scores.diagonalize import block_diagonalize as block_diagonalize
 from .scores.score import score as score

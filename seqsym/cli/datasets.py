@@ -263,7 +263,7 @@ def list_() -> None:
     from seqsym.baselines.registry import OURS, registered
     from seqsym.files import cache_dir
     from seqsym.generators.catalog import DATASETS, built_in, standard_sources
-    from seqsym.leaderboard.verify import shipped
+    from seqsym.leaderboard.pretrained import shipped
     from seqsym.sources.source import StandardSource
 
     def state(source: StandardSource) -> str:

@@ -24,8 +24,8 @@ from seqsym.generators.preview import animation, as_levels, save_preview
 from seqsym.generators.recipe import Recipe
 from seqsym.leaderboard.board import HEADLINE, KINDS, TABLE, Board, Standing, markdown_table
 from seqsym.leaderboard.entry import SCHEMA, schema_text
+from seqsym.leaderboard.pretrained import pretrained, shipped
 from seqsym.leaderboard.strips import labels, pictured, read_strip, times
-from seqsym.leaderboard.verify import pretrained, shipped
 from seqsym.report import charts, sheets
 from seqsym.report.films import png
 from seqsym.report.page import CAPTIONS, Picture, templates

@@ -1,6 +1,6 @@
 """A row's strip is a small picture of its predictions, which is kept in strips/NAME/.
 
-`films.strip` draws it. This module decides which rows may have one, gets it from a run's folder,
+`films.row_picture` draws it. This module decides which rows may have one, gets it from a run's folder,
 and checks the file, which in a pull request is a stranger's.
 """
 
@@ -51,7 +51,7 @@ def pictured(entry: Entry) -> list[SubmittedRun]:
 def times(run: SubmittedRun) -> range:
     """Return the time of each column of a run's strip, where 0 is the last context frame."""
     recipe = built_in()[run.dataset]
-    return films.strip_times(recipe.context, recipe.lengths.test)
+    return films.picture_times(recipe.context, recipe.lengths.test)
 
 
 def gather(entry: Entry, results: Sequence[Result], run_code: bool) -> dict[str, bytes]:
@@ -60,7 +60,7 @@ def gather(entry: Entry, results: Sequence[Result], run_code: bool) -> dict[str,
     strips = {}
     for run in pictured(entry):
         folder = folders[run.data.identity, run.tier, run.seed]
-        stored = folder / FIGURES / films.STRIP
+        stored = folder / FIGURES / films.ROW_PICTURE
         try:
             content = _bounded(stored) if stored.exists() else _drawn(folder, run_code)
             strips[run.row_name] = films.png(_decoded(content, run))
@@ -81,7 +81,7 @@ def _drawn(folder: Path, run_code: bool) -> bytes:
         )
     with without_downloads():
         run = open_run(folder, Paths(), Named(scores=()))
-        return films.strip(run.trained(torch.device("cpu")), run.data.required("test"))
+        return films.row_picture(run.trained(torch.device("cpu")), run.data.required("test"))
 
 
 def read_strip(path: Path, run: SubmittedRun) -> Image.Image:
@@ -92,7 +92,7 @@ def labels(strip: Image.Image, run: SubmittedRun) -> list[str]:
     """Return what each row of frames in a strip shows."""
     given = "actions" if "actions" in run.declares else "transition"
     count = (strip.height + GAP) // (built_in()[run.dataset].FRAME[0] + GAP)
-    return [label.format(given) for label in films.STRIP_ROWS[:count]]
+    return [label.format(given) for label in films.PICTURE_ROWS[:count]]
 
 
 def _bounded(path: Path) -> bytes:
@@ -104,7 +104,7 @@ def _bounded(path: Path) -> bytes:
 def _decoded(content: bytes, run: SubmittedRun) -> Image.Image:
     """Decode a strip, but only once its header has given the size that this run's must have."""
     height, width, _ = built_in()[run.dataset].FRAME
-    across, most = len(times(run)) * (width + GAP) - GAP, len(films.STRIP_ROWS)
+    across, most = len(times(run)) * (width + GAP) - GAP, len(films.PICTURE_ROWS)
     sizes = [(across, rows * (height + GAP) - GAP) for rows in (most, most - 1)]
     try:
         with warnings.catch_warnings(action="error"):

@@ -1,4 +1,4 @@
-"""This module scores an entry's weights again, and loads those that ship with the leaderboard.
+"""Scores an entry's weights again.
 
 Scoring again checks a row's scores, and not how its model was trained.
 """
@@ -12,40 +12,36 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from seqsym.baselines.method import Task, count_parameters
+from seqsym.baselines.method import count_parameters
 from seqsym.baselines.networks import NETWORKS
-from seqsym.baselines.registry import OURS, MethodSpec, find_method
+from seqsym.baselines.registry import OURS, find_method
 from seqsym.bench import machine
-from seqsym.bench.checkpoint import load_model
-from seqsym.bench.data import RunData, task_of
+from seqsym.bench.data import RunData
 from seqsym.bench.find_data import find_data
 from seqsym.bench.readout import load_readout
-from seqsym.bench.result import Result
-from seqsym.bench.run import Named, moved
+from seqsym.bench.run import Named
 from seqsym.bench.scoring import for_scoring, score
 from seqsym.console import notice
 from seqsym.errors import SeqsymError, unknown
-from seqsym.files import LEADERBOARD, file_hash, write_file
-from seqsym.generators.catalog import built_in
+from seqsym.files import file_hash, write_file
 from seqsym.generators.data import Locations
 from seqsym.generators.recipe import SPLITS
 from seqsym.generators.sequences import Sequences
 from seqsym.leaderboard.entry import (
-    RESULTS,
     Check,
     Entry,
     SubmittedRun,
     read_verified,
     verified_path,
 )
+from seqsym.leaderboard.pretrained import WEIGHTS, model_of
 from seqsym.leaderboard.strips import pictured, strip_path
 from seqsym.plugins import explained, load_class
-from seqsym.report.films import strip
+from seqsym.report.films import row_picture
 from seqsym.scores.fresh import fresh_disagreements
 from seqsym.scores.model import ScoredModel
 from seqsym.scores.suite import disagreements
 
-WEIGHTS = "weights"
 SIZE = ("paper.width", "paper.blocks")
 READOUT_SLACK = 0.1
 """Scores by two readouts of one model agree within this share of their size."""
@@ -108,7 +104,7 @@ def verify(
                 fresh_seed=fresh_seed,
             )
             if run in pictured(entry):
-                drawn = strip(scored, data.required("test"))
+                drawn = row_picture(scored, data.required("test"))
                 write_file(strip_path(folder, entry.name, run), drawn)
         if verified.runs or verified_path(folder, entry.name).exists():
             verified.write_file(verified_path(folder, entry.name))
@@ -165,36 +161,3 @@ def _scored(
             raise SeqsymError(f"{named.network} does not have the hash that {run.title} records.")
     model = model_of(run, spec, data.task, weights)
     return for_scoring(model, run.method, data.task, device, run.setting("training", "batch_size"))
-
-
-def pretrained(name: str, dataset: str = "mnist", device: torch.device | str = "cpu") -> nn.Module:
-    """Load the trained model of a leaderboard row, in evaluation mode. Nothing is downloaded.
-
-    Args:
-        name: The row's entry, such as "msp-compact". `seqsym list` names those that have weights.
-        dataset: The dataset that the model was trained on.
-        device: Where to put the model.
-    """
-    found = {(entry, run.dataset): (run, path) for entry, run, path in shipped()}
-    if (name, dataset) not in found:
-        raise unknown("pretrained model", f"{name} on {dataset}", map(" on ".join, found))
-    run, path = found[name, dataset]
-    if file_hash(path) != run.weights_sha256:
-        raise SeqsymError(f"{path} does not have the hash in its entry. Install seqsym again.")
-    recipe = built_in()[dataset]
-    model = model_of(run, find_method(run.method), task_of(recipe, recipe.FRAME), path)
-    return moved(model, device)
-
-
-def shipped() -> Iterator[tuple[str, SubmittedRun, Path]]:
-    """Yield the entry's name, the run and the path of each file of weights that ships."""
-    for folder in sorted((LEADERBOARD / WEIGHTS).glob("*/")):
-        for run in Entry.load(LEADERBOARD / RESULTS / f"{folder.name}.json").runs:
-            if (path := folder / f"{run.dataset}_{run.tier}_seed{run.seed}.safetensors").exists():
-                yield folder.name, run, path
-
-
-def model_of(run: Result, method: MethodSpec, task: Task, weights: Path) -> nn.Module:
-    given = {key: run.setting("method", key) for key in method.options.model_fields}
-    options = {key: value for key, value in given.items() if value is not None}
-    return load_model(method, task, options, weights, run.seed)

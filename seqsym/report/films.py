@@ -43,9 +43,9 @@ Strips = Sequence[tuple[str, Tensor]]
 FORECAST = "predictions.npz"
 """This file keeps the frames of predictions.png, so that a report can set methods side by side."""
 
-STRIP = "strip.png"
+ROW_PICTURE = "strip.png"
 """This file is the picture that `seqsym submit` keeps with the run's row on the leaderboard."""
-STRIP_ROWS = ("A, truth", "A, predicted", "B, truth", "B, predicted", "B by A's {}")
+PICTURE_ROWS = ("A, truth", "A, predicted", "B, truth", "B, predicted", "B by A's {}")
 
 
 class Forecast(NamedTuple):
@@ -107,18 +107,18 @@ def swapped(model: ScoredModel, sequences: Sequences, title: str) -> Figure:
     return film_figure(groups, _times(model, steps), AXIS, title)
 
 
-def strip_times(context: int, length: int) -> range:
-    """Return the time of each column of a strip, where 0 is the last context frame."""
+def picture_times(context: int, length: int) -> range:
+    """Return the time of each column of a row's picture, where 0 is the last context frame."""
     return range(max(-1, 1 - context), min(8, length - context) + 1)
 
 
-def strip(model: ScoredModel, test: Sequences) -> bytes:
-    """Return a PNG of bare frames, with a row of them for each of `STRIP_ROWS`.
+def row_picture(model: ScoredModel, test: Sequences) -> bytes:
+    """Return a PNG of bare frames, with a row of them for each of `PICTURE_ROWS`.
 
     A and B are the first sequences of the first two pairs, so they move differently. A model that
     cannot roll out a given transition lacks the last row.
     """
-    chosen, times = [0, 2], strip_times(model.context, test.length)
+    chosen, times = [0, 2], picture_times(model.context, test.length)
     steps = times[-1]
     frames = model.frames(test, chosen)[:, : model.context + steps]
     with scoring(model.model):
@@ -232,7 +232,7 @@ def draw_films(model: ScoredModel, data: RunData, result: Result, form: str = "p
                 np.savez_compressed(file, truth=ahead.truth, predicted=ahead.predicted)
             figures["predictions"] = predictions({"predicted": ahead}, result.title)
     if model.draws_frames and len(test) > 2:
-        write_file(result.folder / FIGURES / STRIP, strip(model, test))
+        write_file(result.folder / FIGURES / ROW_PICTURE, row_picture(model, test))
     return _save(figures, result, form)
 
 

@@ -15,8 +15,8 @@ from seqsym.files import LEADERBOARD
 from seqsym.generators.sequences import as_floats
 from seqsym.leaderboard.board import TABLE, boards, markdown_table
 from seqsym.leaderboard.entry import SCHEMA, read_verified, schema_text
+from seqsym.leaderboard.pretrained import shipped
 from seqsym.leaderboard.rules import check
-from seqsym.leaderboard.verify import shipped
 
 SHIPPED = {(name, run.dataset): run for name, run, _ in shipped()}
 
@@ -114,7 +114,7 @@ def test_weights_that_are_unknown_or_altered_are_refused(monkeypatch):
         with pytest.raises(seqsym.SeqsymError, match=f"Cannot use the device '{device}'"):
             seqsym.pretrained("msp-compact", device=device)
     copy = shutil.copytree(LEADERBOARD, Path("lb"))
-    monkeypatch.setattr("seqsym.leaderboard.verify.LEADERBOARD", copy)
+    monkeypatch.setattr("seqsym.leaderboard.pretrained.LEADERBOARD", copy)
     with next(copy.glob("weights/msp-compact/*")).open("ab") as weights:
         weights.write(b" ")
     with pytest.raises(seqsym.SeqsymError, match="does not have the hash"):
