@@ -39,7 +39,6 @@ nav:
       - developing.md
       - extending.md
       - own-data.md
-      - clusters.md
       - leaderboard.md
   - The benchmark:
       - datasets.md

@@ -126,9 +126,9 @@ def _sources(result: Values) -> Values:
 def _redefined(result: Values) -> Values:
     """Set apart the scores whose definition has been corrected.
 
-    On clips, the unrelated control could take a stranger that moves alike. Until 00dfc20, retrieval
-    was measured in the features of a method with no decoder, and the transition probe, which had
-    no `definition`, read the features in the place of a transition that is no matrix.
+    On clips, the unrelated control could take a stranger that moves alike. Retrieval was measured
+    in the features of a method that rolls out no frames. The transition probe with no `definition`
+    read the features in the place of a transition that is no matrix.
     """
     metrics = {split: dict(scores) for split, scores in result["metrics"].items()}
     test = metrics.get("test", {})

@@ -39,7 +39,7 @@ def _panels(runs: Sequence[Metrics]) -> list[Panel]:
 
 @score(panels=_panels)
 def retrieval(model: ScoredModel, splits: Splits) -> Scores | None:
-    if not (_compares_frames(model) or all(map(model.can, ("move_features", "features")))):
+    if not (model.can("rollout") or model.can("act")):
         return None
     scores = Scores()
     if not isinstance(pairs := splits("retrieval"), Generator) or model.remembers:
@@ -73,25 +73,15 @@ def retrieval(model: ScoredModel, splits: Splits) -> Scores | None:
     return scores
 
 
-def _compares_frames(model: ScoredModel) -> bool:
-    """A model that can move its features but not a frame is compared in its own features."""
-    return model.can("rollout") or model.can("act")
-
-
 def _guesses(model: ScoredModel, pairs: Generator, indices: Integers) -> Tensor:
-    """Return each sequence's next frame, or its features, moved by its partner's transition."""
+    """Return each sequence's next frame, moved by its partner's transition."""
     order, guesses = [], []
     for half in (0, 1):
         for chunk in model.chunks(pairs, "retrieval", range(half, len(indices), 2)):
             moves = model.moves(pairs, chunk ^ 1)
             frame = model.last_shown(model.frames(pairs, chunk))
-            guess = (
-                model.rollout(frame, moves, 1)
-                if _compares_frames(model)
-                else model.move_features(model.features(frame), moves)
-            )
             order.append(chunk)
-            guesses.append(guess.flatten(1))
+            guesses.append(model.rollout(frame, moves, 1).flatten(1))
     return torch.cat(guesses)[np.concatenate(order).argsort()]
 
 
@@ -113,8 +103,7 @@ def _reciprocal_rank(
 ) -> tuple[float, float]:
     """Return the reciprocal rank of the first candidate, and the one that chance would give."""
     frames = as_floats(step.render(candidates, model.device)[:, 1])
-    things = frames.flatten(1) if _compares_frames(model) else model.features(frames)
-    distances = (things - guess).abs().square().sum(1)
+    distances = (frames.flatten(1) - guess).square().sum(1)
     nearer, level = (
         int(some.sum()) for some in (distances < distances[0], distances == distances[0])
     )

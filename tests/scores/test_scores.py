@@ -253,10 +253,9 @@ def test_retrieval_is_perfect_for_an_oracle_and_chance_for_a_factor_that_is_not_
 
 def test_candidates_that_tie_share_their_ranks(scored):
     class Blind(Exact):
-        rollout = None
-
-        def move_features(self, features, moves):
-            return features
+        def rollout(self, frame, moves, steps):
+            """Every frame is equally far from this one, in float32."""
+            return torch.full_like(super().rollout(frame, moves, steps), 1e12)
 
     test = scored(Blind()).metrics["test"]
     assert test["retrieval"] == pytest.approx(test["retrieval_chance"])

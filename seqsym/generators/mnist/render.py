@@ -1,6 +1,12 @@
 """The MNIST family's frames are rendered in integers, so that every CPU and GPU agrees.
 
-docs/formats.md specifies each step. Changing one changes every recipe's bytes, and so its version.
+docs/formats.md defines a frame. Changing any step changes every recipe's bytes, and so its version.
+Every rounding is to the nearest, halves up:
+
+- the shrunk digit, to whole levels;
+- sin, cos, 2/√2048, z, z·cos, z·sin and each coordinate's share from x and y, to 2⁻¹⁶;
+- the column and row that are read, to 2⁻¹¹ of a pixel, and the grey value there to 2⁻⁸ of a level;
+- the colour, to 2⁻¹⁴, and grey times colour, after the test against 0.3, to whole levels.
 """
 
 from functools import cache
