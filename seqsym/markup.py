@@ -24,7 +24,10 @@ _LATEX = {
     "ᵀ": r"$^\top$",
     "×": r"$\times$",
     "…": r"\ldots{}",
+    "↓": r"$\downarrow$",
+    "↑": r"$\uparrow$",
     "\n": " ",
+    "\r": " ",
 }
 
 

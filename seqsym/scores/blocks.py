@@ -6,7 +6,7 @@ from torch import Tensor
 
 from seqsym.generators.sequences import Factors, Generator
 from seqsym.scores.diagonalize import MAX_SIZE, Basis, block_diagonalize, block_loss, in_basis
-from seqsym.scores.matrices import motion_matrices, split_matrices
+from seqsym.scores.matrices import M_IN_BRIEF, motion_matrices, split_matrices
 from seqsym.scores.model import ScoredModel
 from seqsym.scores.score import Column, Panel, Scores, Splits, score
 
@@ -16,17 +16,22 @@ OF_FACTOR, OF_BLOCK = 0.2, 1 / 3
 """A block follows a factor if the factor moves it by more than both of these shares. The first is a
 share of the most that this factor moves any block, and the second of the most that any factor moves
 this block."""
-
+U_IN_BRIEF = "U is one change of basis that splits every M into blocks."
 
 BLOCKS = Panel(
     "structure",
     "the blocks",
     "One change of basis U should split every transition matrix M into the same small blocks, one "
     "for each factor of motion. The block loss is 0 for a diagonal matrix, and grows as rows mix.",
-    (
-        Column("block_loss_before", "block loss of M", ("blocks", "block_loss", "before")),
-        Column("block_loss_after", "block loss of U·M·U⁻¹", ("blocks", "block_loss", "after")),
-    ),
+    [
+        Column(
+            f"block_loss_{when}",
+            f"block loss of {matrix}",
+            ("blocks", "block_loss", when),
+            brief=(M_IN_BRIEF, U_IN_BRIEF, "Block loss: how far a matrix is from diagonal."),
+        )
+        for when, matrix in (("before", "M"), ("after", "U·M·U⁻¹"))
+    ],
 )
 
 

@@ -14,11 +14,14 @@ from seqsym.scores.model import ScoredModel, seeded
 from seqsym.scores.score import Column, Metrics, Panel, Scores, Splits, dig, score
 from seqsym.sources.source import Integers
 
+_SQUARED = "Errors are squared, summed over a frame, and one step ahead on {} unless stated."
+ON_TEST = _SQUARED.format("test")
 PREDICTION = Column(
     "prediction_error",
     "prediction",
     ("test", "prediction_error", 0),
     "The error of the next frame, predicted from the context frames.",
+    brief=(ON_TEST,),
 )
 EQUIVARIANCE = Column(
     "equivariance_error",
@@ -26,6 +29,7 @@ EQUIVARIANCE = Column(
     ("test", "equivariance_error", 0),
     "The same, when the last context frame is moved by the transition of its partner: another "
     "object that moves in the same way.",
+    brief=(ON_TEST, "Equivariance: by the transition of another object that moves alike."),
 )
 FAR = Column(
     "far_error",
@@ -34,6 +38,7 @@ FAR = Column(
     "The mean of the equivariance error over all horizons. It shows whether a transition can be "
     "applied again and again.",
     over_horizons=True,
+    brief=(*EQUIVARIANCE.brief, "Far: mean equivariance error over all steps."),
 )
 UNRELATED = Column(
     "unrelated_error",
@@ -42,6 +47,7 @@ UNRELATED = Column(
     "The error of the next frame with the transition of a stranger, which moves in another way. It "
     "is a control, and ranks nothing: an equivariance error near it is chance.",
     better=None,
+    brief=(ON_TEST, "Unrelated: by another motion's transition."),
 )
 CLIP = "clip"
 """Beside the errors of each test sequence, this key holds the clip that it is a window of."""
@@ -56,7 +62,10 @@ VAL_ERRORS = Panel(
     "errors",
     "",
     f"{_ERROR} These are on the val split.",
-    [replace(column, path=("val", *column.path[1:])) for column in ERRORS.columns],
+    [
+        replace(c, path=("val", *c.path[1:]), brief=(_SQUARED.format("val"), *c.brief[1:]))
+        for c in ERRORS.columns
+    ],
 )
 
 
@@ -79,6 +88,8 @@ def _by_horizon(runs: Sequence[Metrics], split: str, error: Column, shown: bool)
             (split, error.key, steps - 1),
             better=error.better,
             shown=shown and steps in (1, 2, 4, 8, last),
+            brief=error.brief,
+            full_title=f"{error.title}, step {steps}{'' if split == 'test' else f' of {split}'}",
         )
         for steps in range(1, last + 1)
     ]
@@ -113,6 +124,10 @@ def _clips(windows: Sequences) -> Tensor:
     return clips[torch.arange(len(clips)) // 2 * 2] if windows.split.paired else clips
 
 
+_UNSEEN = {
+    "object": "Unseen objects are of kinds that training never showed.",
+    "speed": "Unseen speeds are 1 to 1.5 times training's largest.",
+}
 UNSEEN = Panel(
     "unseen",
     "objects and speeds that training never showed",
@@ -120,9 +135,13 @@ UNSEEN = Panel(
     "and at speeds of 1 to 1.5 times training's largest.",
     [
         Column(
-            f"unseen_{what}_{error.key}", f"{what}: {error.title}", (f"unseen-{what}", error.key, 0)
+            f"unseen_{what}_{error.key}",
+            f"{what}: {error.title}",
+            (f"unseen-{what}", error.key, 0),
+            brief=(*error.brief, meaning),
+            full_title=f"{error.title}, unseen {what}",
         )
-        for what in ("object", "speed")
+        for what, meaning in _UNSEEN.items()
         for error in (PREDICTION, EQUIVARIANCE)
     ],
 )

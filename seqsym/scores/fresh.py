@@ -16,9 +16,9 @@ the normal approximation, an honest model fails one such comparison in 150,000."
 
 
 def fresh_disagreements(
-    claimed: Metrics, model: ScoredModel, public: Splits, fresh: Splits
+    reported: Metrics, model: ScoredModel, public: Splits, fresh: Splits
 ) -> Iterator[str]:
-    """Describe each error claimed on the `public` splits that `fresh` sequences do not bear out.
+    """Describe each error reported on the `public` splits that `fresh` sequences do not bear out.
 
     Each kind of error is compared one step ahead, and as a mean over all horizons.
     """
@@ -28,7 +28,7 @@ def fresh_disagreements(
         with scoring(model.model):
             found = sequence_errors(model, sequences)
         for kind, each in found.items():
-            if not (means := dig(claimed, (name, kind))):
+            if not (means := dig(reported, (name, kind))):
                 continue
             for where, horizons in (("one step ahead", 1), ("over all horizons", len(means))):
                 before, now = sum(means[:horizons]) / horizons, each[:, :horizons].double().mean(1)

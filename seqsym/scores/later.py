@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from seqsym.baselines.method import frame_error
-from seqsym.scores.errors import of_other_clips
+from seqsym.scores.errors import ON_TEST, of_other_clips
 from seqsym.scores.model import ScoredModel
 from seqsym.scores.score import Column, Metrics, Panel, Scores, Splits, score
 
@@ -15,6 +15,7 @@ LATER = Column(
     ("test", "later_error"),
     "The error of a sequence's last frame, when the frame before it is moved by the transition of "
     "the sequence's own context. It means something only where the motion is steady.",
+    brief=(ON_TEST, "Later: of a sequence's last frame, by the transition of its first frames."),
 )
 OTHER_CLIP = Column(
     "later_unrelated_error",
@@ -23,6 +24,7 @@ OTHER_CLIP = Column(
     "The same with the transition of another clip. If the later error is not well under this, the "
     "transition does not hold the motion.",
     better=None,
+    brief=(*LATER.brief, "Another clip's: the same, by another clip's transition."),
 )
 PANEL = Panel(
     "errors",

@@ -13,6 +13,7 @@ from seqsym.scores.model import ScoredModel
 from seqsym.scores.score import Column, Panel, Scores, Splits, score
 
 _M = "M is the matrix that a method finds to carry one frame's latent to the next."
+M_IN_BRIEF = "M is the transition matrix."
 STRUCTURE = Panel(
     "structure",
     "the transitions",
@@ -25,12 +26,17 @@ STRUCTURE = Panel(
             "How far apart the M of two objects that move alike are, relative to two that do not. "
             "0 is perfect, and 1 is chance.",
             decimals=3,
+            brief=(
+                M_IN_BRIEF,
+                "Partners' distance: between the M of two objects that move alike; 1 is chance.",
+            ),
         ),
         Column(
             "orthogonality",
             "orthogonality error",
             ("test", "orthogonality"),
             "The mean of ‖I − M·Mᵀ‖², which is 0 if every M is a rotation.",
+            brief=(M_IN_BRIEF, "Orthogonality error: the mean of ‖I − M·Mᵀ‖²."),
         ),
     ),
 )
@@ -45,7 +51,18 @@ LAWS = Panel(
     "group laws",
     f"{_M} A perfect model's M(g) obeys four laws, for any motions g and h. Each column is the "
     "error in one of them: 0 is perfect, and 1 is chance.",
-    [Column(f"{law}_law", law, ("laws", law), about, decimals=3) for law, about in _LAWS.items()],
+    [
+        Column(
+            f"{law}_law",
+            law,
+            ("laws", law),
+            about,
+            decimals=3,
+            brief=(M_IN_BRIEF, "Group laws: the error of M in each; 1 is chance."),
+            full_title=f"{law} law",
+        )
+        for law, about in _LAWS.items()
+    ],
 )
 
 

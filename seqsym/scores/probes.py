@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from seqsym.generators.recipe import UnnamedRecipe
 from seqsym.generators.sequences import Sequences, as_floats
 from seqsym.scores.model import ScoredModel
 from seqsym.scores.ridge import ridge
-from seqsym.scores.score import Column, Metrics, Panel, Scores, Splits, dig, score
+from seqsym.scores.score import Column, Keys, Metrics, Panel, Scores, Splits, dig, score
 
 Array = NDArray[Any]
 Form = tuple[str, float | None]
@@ -37,9 +37,23 @@ DEFINITION = 2
 """Results record this number with the transition probe. It rises if the probe is corrected."""
 
 _MOTION, _CLASS = ("probe-test", "transition_probe"), ("probe-test", "class_probe")
-TRANSITION_PROBE = Column("transition_probe", "mean", (*_MOTION, "mean"), decimals=3)
+TRANSITION_PROBE = Column(
+    "transition_probe",
+    "mean",
+    (*_MOTION, "mean"),
+    decimals=3,
+    brief=("Probe: 1 − R² of a linear regression from the transition to a velocity; 1 is chance.",),
+    full_title="probe, mean",
+)
 _MLP = ("probe-test", "mlp_probe")
-MLP_PROBE = Column("mlp_probe", "mean", (*_MLP, "mean"), decimals=3)
+MLP_PROBE = Column(
+    "mlp_probe",
+    "mean",
+    (*_MLP, "mean"),
+    decimals=3,
+    brief=("MLP probe: 1 − R² of an MLP from two latents to a velocity; 1 is chance.",),
+    full_title="MLP probe, mean",
+)
 CLASS_PROBE = Column(
     "class_probe",
     "class accuracy",
@@ -50,12 +64,31 @@ CLASS_PROBE = Column(
     None,
     3,
     most=1,
+    brief=("Class accuracy: of a linear classifier on the first frame's latent.",),
 )
 
 
 def factor_columns(runs: Sequence[Metrics]) -> list[Column]:
-    names = dict.fromkeys(name for run in runs for name in dig(run, (*_MOTION, "factors")) or ())
-    return [Column(f"probe_{n}", n, (*_MOTION, "factors", n), decimals=3) for n in names]
+    return _of_each_factor(runs, TRANSITION_PROBE, "probe", "probe")
+
+
+def _of_each_factor(runs: Sequence[Metrics], mean: Column, key: str, title: str) -> list[Column]:
+    path = (*mean.path[:-1], "factors")
+    return [
+        replace(mean, key=f"{key}_{n}", title=n, path=(*path, n), full_title=f"{title}, {n}")
+        for n in dict.fromkeys(name for run in runs for name in dig(run, path) or ())
+    ]
+
+
+def _inputs(probe: str, path: Keys) -> Column:
+    return Column(
+        f"{probe}_probe_features",
+        f"{probe} inputs",
+        (*path, "features"),
+        better=None,
+        decimals=0,
+        brief=("Inputs: how many numbers a probe reads.",),
+    )
 
 
 def _panels(runs: Sequence[Metrics]) -> list[Panel]:
@@ -67,18 +100,15 @@ def _panels(runs: Sequence[Metrics]) -> list[Panel]:
     columns = (
         *factor_columns(runs),
         TRANSITION_PROBE,
-        Column(
-            "transition_probe_features", "transition inputs", (*_MOTION, "features"), "", None, 0
-        ),
+        _inputs("transition", _MOTION),
         CLASS_PROBE,
-        Column("class_probe_features", "class inputs", (*_CLASS, "features"), "", None, 0),
+        _inputs("class", _CLASS),
     )
     about_mlp = (
         f"This is the transition probe with a hidden layer of {HIDDEN}, for methods that have no "
         "transition. No linear map of two latents can read a speed of angle or hue, but this can."
     )
-    names = dict.fromkeys(name for run in runs for name in dig(run, (*_MLP, "factors")) or ())
-    of_mlp = [Column(f"mlp_probe_{n}", n, (*_MLP, "factors", n), decimals=3) for n in names]
+    of_mlp = _of_each_factor(runs, MLP_PROBE, "mlp_probe", "MLP probe")
     return [
         Panel("probes", "probes", about, columns),
         Panel("probes", "MLP probe", about_mlp, [*of_mlp, MLP_PROBE]),

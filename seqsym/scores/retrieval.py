@@ -24,15 +24,29 @@ def _panels(runs: Sequence[Metrics]) -> list[Panel]:
     }
     levels = {f"{chance:.2f}" for chance in chances.values()}
     each = ", ".join(f"{chance:.2f} for {name}" for name, chance in chances.items())
+    by_chance = each if len(levels) > 1 else next(iter(levels), "0.21")
     about = (
         "From the last context frame and the transition of another object that moves alike, the "
         f"model must pick the true next frame among {CANDIDATES} that differ in one factor's "
         "velocity alone. Each column is the mean reciprocal rank: 1 is perfect, and chance is "
-        f"{each if len(levels) > 1 else next(iter(levels), '0.21')}."
+        f"{by_chance}."
+    )
+    brief = (
+        "Retrieval: mean reciprocal rank of the true next frame among others that differ in one "
+        f"velocity; chance is {by_chance}."
     )
     columns = [
-        Column(f"retrieval_{n}", n, ("test", "retrieval", n), "", "higher", 3, most=1)
-        for n in chances
+        Column(
+            f"retrieval_{name}",
+            name,
+            ("test", "retrieval", name),
+            better="higher",
+            decimals=3,
+            most=1,
+            brief=(brief,),
+            full_title=f"retrieval, {name}",
+        )
+        for name in chances
     ]
     return [Panel("retrieval", "retrieval", about, columns)]
 

@@ -43,6 +43,7 @@ class Column:
     path: Keys
     """These keys lead to the column's number in a result's metrics."""
     about: str = ""
+    """The full definition, for the manual and the site."""
     better: Better = "lower"
     decimals: int = 2
     shown: bool = True
@@ -52,6 +53,11 @@ class Column:
     over_horizons: bool = False
     """If this is true, `path` leads to a list with an error for each horizon, and the column shows
     their mean. A list that stops at the first horizon gives no number."""
+    brief: tuple[str, ...] = ()
+    """The short sentences that define the column under a table. Columns may share a sentence,
+    which is then printed once."""
+    full_title: str = ""
+    """The title among the columns of other panels, if `title` is clear only within its own."""
 
     def read(self, metrics: Metrics) -> float | None:
         found = dig(metrics, self.path)

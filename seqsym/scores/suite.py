@@ -129,7 +129,15 @@ def panels(runs: Sequence[Metrics], own: Mapping[str, OwnScore] | None = None) -
             for path in ([(name, key) for key in value] if isinstance(value, dict) else [(name,)])
         )
         columns = [
-            Column(free("_".join(path)), path[-1], (OWN, *path), "", words.better, 3)
+            Column(
+                free("_".join(path)),
+                path[-1],
+                (OWN, *path),
+                better=words.better,
+                decimals=3,
+                brief=(f"{name}: {words.about}",) if words.about else (),
+                full_title=", ".join(path),
+            )
             for path in paths
         ]
         found.append(Panel(OWN, name, words.about, columns))
