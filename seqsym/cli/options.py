@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import json
+import re
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -83,11 +84,14 @@ def with_flags(assignments: tuple[str, ...], **flags: object) -> list[str]:
 def comma_list(
     item: Callable[[str], Any] = str,
 ) -> Callable[[Any, Any, str | None], tuple[Any, ...]]:
-    """Return an option's callback that reads A,B,C."""
+    """Return an option's callback that reads A,B,C. A comma in brackets, as in `msp (a=4, m=8)`, is
+    part of its item.
+    """
 
     def convert(_context: Any, _option: Any, text: str | None) -> tuple[Any, ...]:
+        parts = () if text is None else re.split(r",(?![^(]*\))", text)
         try:
-            return tuple(item(part.strip()) for part in text.split(",")) if text is not None else ()
+            return tuple(item(part.strip()) for part in parts)
         except ValueError:
             raise click.BadParameter(f"'{text}' is not a list such as 1,2,3.") from None
 

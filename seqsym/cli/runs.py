@@ -235,7 +235,7 @@ def eval_(
 
 
 @click.command()
-@click.argument("folder", metavar="RUN", type=options.EXISTING_FOLDER)
+@click.argument("run")
 @click.argument("path", type=click.Path(True, path_type=Path))
 @click.option("--out", type=options.FOLDER, required=True, help="Where the two files go.")
 @click.option(
@@ -248,18 +248,16 @@ def eval_(
 @click.option("--network", metavar="FILE.py:Class", help="Your network's code, if it has moved.")
 @options.assignments("Say how to read the clip's files, by names, axes, levels or fourth_channel.")
 @options.device
-def predict(
-    folder: Path, path: Path, out: Path, assignments: tuple[str, ...], **given: Any
-) -> None:
+def predict(run: str, path: Path, out: Path, assignments: tuple[str, ...], **given: Any) -> None:
     """Run a trained model on one new clip, and write its latents and its predictions.
 
-    PATH is a video, a GIF, an array file or a folder of frames. It is sized and scaled as the run's
-    training clips were.
+    RUN is a run's folder, or the name of a leaderboard row whose weights ship. PATH is a video, a
+    GIF, an array file or a folder of frames. It is sized and scaled as the training clips were.
     """
     from seqsym.predicting import LATENTS, PREDICTIONS, predict
     from seqsym.settings import parse_assignments
 
-    found = predict(folder, path, out, settings=parse_assignments(assignments), **given)
+    found = predict(run, path, out, settings=parse_assignments(assignments), **given)
     click.echo(out / LATENTS)
     if found.predicted is not None:
         click.echo(out / PREDICTIONS)
@@ -296,10 +294,29 @@ def import_(logdir: Path, out: Path, assignments: tuple[str, ...]) -> None:
     "topics",
     callback=options.comma_list(),
     metavar="NAME[,NAME]",
-    help=f"Any of {', '.join(options.TOPICS)}. CSV and JSON have all.  [default: all but blocks]",
+    help=f"Whole tables, of any of {', '.join(options.TOPICS)}. CSV and JSON have all.  "
+    "[default: errors in LaTeX, else all but blocks]",
 )
+@click.option(
+    "--columns",
+    callback=options.comma_list(),
+    metavar="NAME[,NAME]",
+    help="One table of these columns, by their titles or their names in the CSV.",
+)
+@click.option(
+    "--rows",
+    callback=options.comma_list(),
+    metavar="NAME[,NAME]",
+    help="Only these rows, in this order. They may be the leaderboard's.",
+)
+@click.option("--no-notes", is_flag=True, help="Leave out the notes and the definitions.")
 @click.option("--each-seed", is_flag=True, help="In CSV and JSON, give each seed a row of its own.")
 @click.option("--with-leaderboard", is_flag=True, help="Put the leaderboard's rows among these.")
+@click.option(
+    "--leaderboard",
+    type=options.EXISTING_FOLDER,
+    help="Put the rows of the leaderboard in this folder among these.",
+)
 @click.option(
     "--compare",
     "names",
@@ -311,25 +328,31 @@ def table(
     folders: tuple[Path, ...],
     form: str,
     topics: tuple[str, ...],
+    columns: tuple[str, ...],
+    rows: tuple[str, ...],
+    no_notes: bool,
     each_seed: bool,
     with_leaderboard: bool,
+    leaderboard: Path | None,
     names: tuple[str, str] | None,
 ) -> None:
     """Print the tables of the runs in these folders."""
     from seqsym.bench.result import find_results
     from seqsym.files import LEADERBOARD
-    from seqsym.leaderboard.entry import Entry, entry_paths
+    from seqsym.leaderboard.lookup import all_rows
     from seqsym.report.formats import render
-    from seqsym.report.sheets import TOPICS
     from seqsym.report.tables import compare, tables
 
     for topic in set(topics) - set(options.TOPICS):
         raise unknown("kind of score", topic, options.TOPICS)
+    if topics and columns:
+        raise SeqsymError("Give --scores or --columns, not both: each says which scores to show.")
     if each_seed and form not in ("csv", "json"):
         raise SeqsymError("--each-seed needs --format csv or --format json.")
-    entries = map(Entry.load, entry_paths(LEADERBOARD) if with_leaderboard else [])
-    rows = [(entry.name, runs) for entry in entries for runs in entry.rows()]
-    found = tables(find_results(folders), rows if with_leaderboard else None)
+    others = (
+        all_rows(leaderboard or LEADERBOARD) if with_leaderboard or leaderboard or rows else None
+    )
+    found = tables(find_results(folders), others, rows)
     for one in found if names else ():
         one.gaps = compare(one, names or ())
     if names and not any(one.gaps for one in found):
@@ -337,15 +360,15 @@ def table(
         raise SeqsymError(
             f"--compare takes two rows of one table that have errors. The rows are {known}."
         )
-    if names and form in ("csv", "json"):
+    if names and (no_notes or form not in ("text", "markdown")):
         notice("\n".join(gap for one in found for gap in one.gaps))
-    if not (text := render(found, form, topics or TOPICS, each_seed)):
+    if not (text := render(found, form, topics, each_seed, columns, not no_notes)):
         raise SeqsymError("These runs have none of those scores.")
     click.echo(text)
 
 
 @click.command()
-@options.runs
+@click.argument("runs", metavar="DIR...", nargs=-1, required=True)
 @click.option(
     "--setting", metavar="KEY", help="The setting to plot.  [default: the one that varies]"
 )
@@ -357,15 +380,18 @@ def table(
 @click.option(
     "--out", type=options.FILE, metavar="F.pdf|F.png|F.svg", required=True, help="The figure."
 )
-def ablation(folders: tuple[Path, ...], setting: str | None, score: str | None, out: Path) -> None:
-    """Plot a score of these runs against a setting, with the standard deviation over seeds."""
+def ablation(runs: tuple[str, ...], setting: str | None, score: str | None, out: Path) -> None:
+    """Plot a score of these runs against a setting, with the standard deviation over seeds.
+
+    The name of a leaderboard row, in the place of a DIR, adds its score as a horizontal line.
+    """
     from seqsym import figures
     from seqsym.files import write_file
     from seqsym.report.charts import saved
 
     if (form := out.suffix.lower().removeprefix(".")) not in options.FIGURE_FORMATS:
         raise SeqsymError(f"A figure's name must end in .pdf, .png or .svg, and {out} does not.")
-    write_file(out, saved(figures.ablation(*folders, setting=setting, score=score), form))
+    write_file(out, saved(figures.ablation(*runs, setting=setting, score=score), form))
     click.echo(out)
 
 

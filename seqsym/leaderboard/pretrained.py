@@ -8,7 +8,7 @@ from torch import nn
 
 from seqsym.baselines.method import Task
 from seqsym.baselines.registry import MethodSpec, find_method
-from seqsym.bench.checkpoint import load_model
+from seqsym.bench.checkpoint import load_model, read_weights
 from seqsym.bench.data import task_of
 from seqsym.bench.result import Result
 from seqsym.bench.run import moved
@@ -28,23 +28,42 @@ def pretrained(name: str, dataset: str = "mnist", device: torch.device | str = "
         dataset: The dataset that the model was trained on.
         device: Where to put the model.
     """
-    found = {(entry, run.dataset): (run, path) for entry, run, path in shipped()}
+    found = {(entry, run.dataset): run for entry, run, _ in shipped()}
     if (name, dataset) not in found:
         raise unknown("pretrained model", f"{name} on {dataset}", map(" on ".join, found))
-    run, path = found[name, dataset]
-    if file_hash(path) != run.weights_sha256:
+    return moved(load_shipped(name, found[name, dataset]), device)
+
+
+def load_shipped(name: str, run: SubmittedRun) -> nn.Module:
+    if file_hash(path := weights_path(name, run)) != run.weights_sha256:
         raise SeqsymError(f"{path} does not have the hash in its entry. Install seqsym again.")
-    recipe = built_in()[dataset]
-    model = model_of(run, find_method(run.method), task_of(recipe, recipe.FRAME), path)
-    return moved(model, device)
+    recipe = built_in()[run.dataset]
+    return model_of(run, find_method(run.method), task_of(recipe, recipe.FRAME), path)
+
+
+def weights_path(name: str, run: SubmittedRun) -> Path:
+    return LEADERBOARD / WEIGHTS / name / f"{run.dataset}_{run.tier}_seed{run.seed}.safetensors"
 
 
 def shipped() -> Iterator[tuple[str, SubmittedRun, Path]]:
     """Yield the entry's name, the run and the path of each file of weights that ships."""
     for folder in sorted((LEADERBOARD / WEIGHTS).glob("*/")):
         for run in Entry.load(LEADERBOARD / RESULTS / f"{folder.name}.json").runs:
-            if (path := folder / f"{run.dataset}_{run.tier}_seed{run.seed}.safetensors").exists():
+            if (path := weights_path(folder.name, run)).exists():
                 yield folder.name, run, path
+
+
+def shipped_run_of(model: nn.Module) -> tuple[str, SubmittedRun] | None:
+    """Return the entry's name and the run of a model from `pretrained`.
+
+    The model is known by its weights, so one that was trained further is not taken for its row.
+    """
+    state = model.state_dict()
+    for name, run, path in shipped():
+        stored = read_weights(path)
+        if state.keys() == stored.keys() and all(state[k].cpu().equal(stored[k]) for k in stored):
+            return name, run
+    return None
 
 
 def model_of(run: Result, method: MethodSpec, task: Task, weights: Path) -> nn.Module:

@@ -7,6 +7,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, cycle
+from string import ascii_lowercase
 from typing import Any
 
 from seqsym.bench.result import Result
@@ -14,7 +16,17 @@ from seqsym.bench.run import FIGURES
 from seqsym.markup import latex_text, markdown_text
 from seqsym.report.ablation import variants, varied
 from seqsym.report.rows import Row, averages, grouped, run_rows
-from seqsym.report.sheets import TOPICS, Sheet, legend, sheets
+from seqsym.report.sheets import (
+    TOPICS,
+    Sheet,
+    chosen_sheet,
+    column_keys,
+    defined_once,
+    error_keys,
+    legend,
+    reading_aids,
+    sheets,
+)
 from seqsym.report.tables import Table, tables
 from seqsym.scores.errors import VAL_ERRORS
 from seqsym.scores.score import Column
@@ -29,7 +41,7 @@ def _sections(sheet: Sheet, safe: Callable[[str], str], best: str) -> list[list[
     ]
 
 
-def text(sheet: Sheet) -> str:
+def _aligned(sheet: Sheet) -> str:
     sections = _sections(sheet, str, "*{}")
     lines = [line for section in sections for line in section]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -40,8 +52,16 @@ def text(sheet: Sheet) -> str:
 
     rule = "-" * len(aligned(lines[0]))
     body = f"\n{rule}\n".join("\n".join(map(aligned, section)) for section in sections)
-    stars = ["* marks the best."] if any(cell.best for row in sheet.rows for cell in row) else []
-    return "\n".join([sheet.title, "", body, "", *sheet.notes, *stars]).rstrip()
+    return "\n".join([sheet.title, "", body, "", *sheet.notes]).rstrip()
+
+
+def text(sheet: Sheet) -> str:
+    return _text([sheet])
+
+
+def _text(found: Sequence[Sheet], notes: bool = True) -> str:
+    words = [*defined_once(found), *reading_aids(found, "* marks the best.")] if notes else []
+    return "\n\n".join([*map(_aligned, found), "\n".join(words)]).rstrip()
 
 
 def markdown(sheet: Sheet) -> str:
@@ -54,37 +74,56 @@ def markdown(sheet: Sheet) -> str:
     return f"### {markdown_text(sheet.title)}\n\n{body}\n\n{notes}".rstrip()
 
 
-def _latex(sheet: Sheet, label: str) -> str:
-    """Return a table whose caption is the sheet's title, and whose notes stand under it."""
+def _markdown(found: Sequence[Sheet], notes: bool) -> str:
+    words = [*defined_once(found), *reading_aids(found)] if notes else []
+    return "\n\n".join([*map(markdown, found), markdown_text(" ".join(words))]).rstrip()
+
+
+def _latex(found: Sequence[Sheet], notes: bool) -> str:
+    """Return a float for each sheet. Each defines its own columns, since a paper may part them."""
+    seen: Counter[str] = Counter()
+    floats = []
+    for sheet in found:
+        label = "-".join(re.findall("[a-z0-9]+", sheet.label.lower()))
+        seen[label] += 1
+        floats.append(_float(sheet, label if seen[label] == 1 else f"{label}:{seen[label]}", notes))
+    return "\n\n".join(floats)
+
+
+def _float(sheet: Sheet, label: str, notes: bool) -> str:
+    remarks = dict.fromkeys(mark for name, *_ in sheet.rows for mark in name.marks)
+    letters = dict(zip(remarks, cycle(ascii_lowercase)))
+    header, *sections = _sections(sheet, latex_text, r"\textbf{{{}}}")
+    for line, (name, *_) in zip(chain(*sections), sheet.rows, strict=True):
+        if name.marks:
+            line[0] += rf"\textsuperscript{{{','.join(sorted(letters[m] for m in name.marks))}}}"
     body = "\n\\midrule\n".join(
-        "\n".join(" & ".join(line) + r" \\" for line in section)
-        for section in _sections(sheet, latex_text, r"\textbf{{{}}}")
+        "\n".join(" & ".join(line) + r" \\" for line in section) for section in (header, *sections)
     )
+    caption = [
+        latex_text(" ".join([f"{sheet.title}.", *reading_aids([sheet])])),
+        *(rf"\textsuperscript{{{letters[m]}}}{latex_text(m.capitalize())}." for m in letters),
+    ]
+    note = latex_text(" ".join(defined_once([sheet]))) if notes else ""
     return "\n".join(
         [
-            r"% Needs \usepackage{booktabs}.",
+            r"% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to fit the page.",
+            # These are for the author, who knows which of them the paper must say.
+            *(f"% {' '.join(words.split())}" for words in sheet.notes),
             r"\begin{table}[!htbp]",
-            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-            rf"\caption{{{latex_text(sheet.title)}.}}",
-            rf"\label{{{label}}}",
+            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}\providecommand{\resizebox}[3]{#3}",
+            rf"\caption{{{' '.join(caption)}}}",
+            rf"\label{{tab:{label}}}",
+            r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'r' * (len(sheet.header) - 1)}}}",
             r"\toprule",
             body,
             r"\bottomrule",
-            r"\end{tabular}",
-            rf"\par\smallskip\parbox{{\linewidth}}{{{latex_text(' '.join(sheet.notes))}}}",
+            r"\end{tabular}}",
+            *([rf"\par\smallskip\parbox{{\linewidth}}{{{note}}}"] if note else []),
             r"\end{table}",
         ]
     )
-
-
-def _labels(found: Sequence[Sheet]) -> Iterator[str]:
-    """Yield a LaTeX label for each sheet, made from its title. No two are the same."""
-    seen: Counter[str] = Counter()
-    for sheet in found:
-        words = "-".join(re.findall("[a-z0-9]+", sheet.title.lower().replace(" tier", "")))
-        seen[words] += 1
-        yield f"tab:{words}" if seen[words] == 1 else f"tab:{words}:{seen[words]}"
 
 
 def _seed_by_seed(table: Table) -> Table:
@@ -99,12 +138,13 @@ def _seed_by_seed(table: Table) -> Table:
     return replace(table, rows=[one for row in table.rows for one in [*seeds(row)] or [row]])
 
 
-def _flat_rows(tables: Sequence[Table]) -> list[dict[str, Any]]:
-    """Return one flat dict for each row of each table, with each setting that varies."""
+def _flat_rows(tables: Sequence[Table], chosen: Sequence[str]) -> list[dict[str, Any]]:
+    """Return one flat dict for each row, with the settings that vary and the `chosen` scores."""
     keys = list(dict.fromkeys(column.key for table in tables for column in table.columns))
     found, taken = variants(tables), {*ROW_KEYS, *keys, *(f"{key}_std" for key in keys)}
     settings = {id(variant.row): variant.settings for variant in found}
     names = {key: f"set_{key}" if key in taken else key for key in varied(found)}
+    keys = [key for key in chosen or keys if key in keys]
     return [
         {
             "dataset": table.dataset,
@@ -135,13 +175,13 @@ def _flat_rows(tables: Sequence[Table]) -> list[dict[str, Any]]:
     ]
 
 
-def _csv(tables: Sequence[Table]) -> str:
+def _csv(flat: Sequence[dict[str, Any]]) -> str:
     def cell(value: Any) -> Any:
         text = "; ".join(map(str, value)) if isinstance(value, list) else value
         # A spreadsheet would run text that starts like a formula.
         return f"'{text}" if isinstance(text, str) and re.match(r"[-=+@\t\r]", text) else text
 
-    flat, buffer = _flat_rows(tables), io.StringIO()
+    buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
     writer.writerows([list(flat[0]), *(map(cell, row.values()) for row in flat)])
     return buffer.getvalue().rstrip("\n")
@@ -150,19 +190,28 @@ def _csv(tables: Sequence[Table]) -> str:
 def render(
     tables: Sequence[Table],
     form: str = "text",
-    topics: Collection[str] = TOPICS,
+    topics: Collection[str] = (),
     each_seed: bool = False,
+    columns: Sequence[str] = (),
+    notes: bool = True,
 ) -> str:
-    """Write tables in one format. CSV and JSON have every score, and the rest those of `topics`."""
-    tables = list(map(_seed_by_seed, tables)) if each_seed else tables
-    if form == "json":
-        return json.dumps(_flat_rows(tables), indent=2)
-    if form == "csv":
-        return _csv(tables)
-    found = [sheet for table in tables for sheet in sheets(table, topics)]
-    if form == "latex":
-        return "\n\n".join(map(_latex, found, _labels(found)))
-    return "\n\n".join(map({"text": text, "markdown": markdown}[form], found))
+    """Write tables in one format.
+
+    `columns` makes one sheet of each table, and `topics` a sheet for each panel. With neither,
+    LaTeX has the main errors and the other formats have every score.
+    """
+    keys, for_print = column_keys(tables, columns), form == "latex"
+    if form in ("csv", "json"):
+        flat = _flat_rows(list(map(_seed_by_seed, tables)) if each_seed else tables, keys)
+        return json.dumps(flat, indent=2) if form == "json" else _csv(flat)
+    found: list[Sheet] = []
+    for table in tables:
+        if keys or (for_print and not topics):
+            found += filter(None, [chosen_sheet(table, keys or error_keys(table), for_print)])
+        else:
+            found += sheets(table, topics or TOPICS, for_print)
+    found = found if notes else [replace(sheet, notes=[]) for sheet in found]
+    return {"text": _text, "markdown": _markdown, "latex": _latex}[form](found, notes)
 
 
 def best_on_val(results: Iterable[Result]) -> Iterator[str]:

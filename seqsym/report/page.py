@@ -17,9 +17,9 @@ from seqsym.report import charts
 from seqsym.report.charts import Figure
 from seqsym.report.films import predictions, read_forecast
 from seqsym.report.reproduce import command_parts
-from seqsym.report.rows import Row, network_words
-from seqsym.report.sheets import DASH, Cell, Sheet, block_sheet, sheets
-from seqsym.report.tables import Table, tables
+from seqsym.report.rows import Row, grouped, network_words
+from seqsym.report.sheets import DASH, Cell, Sheet, block_sheet, defined_once, reading_aids, sheets
+from seqsym.report.tables import Table, for_figure, scored_on, tables
 from seqsym.scores.suite import GLOSSARY
 
 CAPTIONS = {
@@ -76,11 +76,17 @@ def report_page(results: Iterable[Result]) -> str:
     found = tables(results)
     tiers = {f"{table.tier} tier": f"{TIERS[table.tier]}." for table in found}
     words = GLOSSARY | tiers | network_words(row for table in found for row in table.rows)
+    alike = grouped(found, lambda table: scored_on(table.runs[0].results[0]))
+    boards = list(map(_board, alike))
+    shown = [sheet for board in boards for part in (board, *board.parts) for sheet in part.sheets]
+    definitions = [*defined_once(shown), *reading_aids(shown)]
     page = templates().get_template("report.html")
-    return page.render(boards=list(map(_board, found)), glossary=words)
+    return page.render(boards=boards, definitions=definitions, glossary=words)
 
 
-def _board(table: Table) -> Section:
+def _board(alike: Sequence[Table]) -> Section:
+    """Return the section of some tables that share their test data, and so their figures."""
+    table = for_figure([run for one in alike for row in one.runs for run in row.results])
     figures = {
         "horizons": charts.horizons(table),
         "side by side": _side_by_side(table),
@@ -92,8 +98,9 @@ def _board(table: Table) -> Section:
     commands = [
         (row.name, command_parts(row.results, _config(row.results[0]))) for row in table.runs
     ]
+    scores = [sheet for one in alike for sheet in sheets(one)]
     return Section(
-        table.title, [*sheets(table), _provenance(table)], _pictures(figures), methods, commands
+        table.title, [*scores, _provenance(table)], _pictures(figures), methods, commands
     )
 
 
@@ -139,7 +146,7 @@ def _side_by_side(table: Table) -> Figure | None:
     found = {row.name: some for row in table.runs if (some := read_forecast(_shown(row)))}
     first = next(iter(found.values()), None)
     alike = {name: some for name, some in found.items() if first and some.truth.equal(first.truth)}
-    return predictions(alike, table.title, count=2) if len(alike) > 1 else None
+    return predictions(alike, table.title) if len(alike) > 1 else None
 
 
 def _shown(row: Row) -> Result:

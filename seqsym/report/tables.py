@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import starmap
 from typing import Any
 
 from seqsym.baselines.presets import Tier
 from seqsym.bench.result import Result
 from seqsym.bench.standard import DOUBLE_BUDGET
+from seqsym.errors import SeqsymError, unknown
 from seqsym.files import json_hash
 from seqsym.generators.catalog import built_in
 from seqsym.report.gaps import gap
@@ -15,12 +15,10 @@ from seqsym.report.published import CITATION, known_baselines, published_rows
 from seqsym.report.published import published as published
 from seqsym.report.rows import (
     NEAR_COPY,
-    REMARKS,
     UNRANKED,
     Row,
     averages,
     baseline_rows,
-    explained,
     grouped,
     mark_best,
     mark_like_a_blur,
@@ -43,14 +41,17 @@ class Table:
     dataset: str
     tier: Tier
     reasons: list[str]
-    """These are the reasons why the table's runs are not standard."""
+    """Why the table's runs are not standard."""
     panels: Sequence[Panel]
     rows: list[Row]
     notes: list[str]
+    """What a reader must know about these particular runs."""
     gaps: list[str] = field(default_factory=list)
-    """These sentences say whether two of the rows differ by more than noise."""
+    """Sentences that say whether two of the rows differ by more than noise."""
     ranked: set[str] = field(default_factory=set)
-    """These are the names of the rows that are compared with each other."""
+    """The names of the rows that are compared with each other."""
+    rows_are_named: bool = False
+    """Whether the user asked for each row by name."""
 
     @property
     def columns(self) -> list[Column]:
@@ -62,13 +63,18 @@ class Table:
 
     @property
     def title(self) -> str:
-        return f"{self.dataset}, {self.tier} tier{' (not standard)' if self.reasons else ''}"
+        tiers = {self.tier, *(row.results[0].tier for row in self.runs)}
+        tier = f"{self.tier} tier" if len(tiers) == 1 else "both tiers"
+        return f"{self.dataset}, {tier}{' (not standard)' if self.reasons else ''}"
 
 
-def tables(results: Iterable[Result], leaderboard: Leaderboard | None = None) -> list[Table]:
+def tables(
+    results: Iterable[Result], leaderboard: Leaderboard | None = None, names: Sequence[str] = ()
+) -> list[Table]:
     """Return one table for each set of runs that may be ranked together.
 
-    Each table also gets those of the `leaderboard`'s rows that have its tier and its data.
+    Each table also gets those of the `leaderboard`'s rows that have its tier and its data. With
+    `names` it has just the rows of those names, in that order.
     """
 
     def board(result: Result) -> tuple[Any, ...]:
@@ -88,38 +94,34 @@ def tables(results: Iterable[Result], leaderboard: Leaderboard | None = None) ->
     for alike in sorted(boards, key=lambda alike: order(alike[0])):
         draws = grouped(alike, lambda result: json_hash(result.data.fingerprints))
         for group in draws:
-            found.append(table := _table(group, leaderboard))
+            found.append(table := _table(group, leaderboard, names))
             if len(draws) > 1:
                 table.notes.append(
                     "Other runs with this recipe were scored on other frames, so they are in "
                     "another table. A dataset family must draw with `self.draws` alone."
                 )
-    return found
+    for name in names:
+        if not any(_named(table.rows, [name]) for table in found):
+            known = (row.name for table in tables(ordered, leaderboard) for row in table.rows)
+            raise unknown("row on the data of these runs:", name, dict.fromkeys(known))
+    # A table of other data is not wanted merely because it has a baseline that was named.
+    with_own = [table for table in found if any(row.kind == "run" for row in table.rows)]
+    return with_own or [table for table in found if table.rows]
 
 
-def _table(results: list[Result], leaderboard: Leaderboard | None) -> Table:
-    def scored_on(result: Result) -> tuple[Any, ...]:
+def _table(results: list[Result], leaderboard: Leaderboard | None, names: Sequence[str]) -> Table:
+    def board(result: Result) -> tuple[Any, ...]:
         return result.tier, result.protocol_version, result.data.identity, result.data.fingerprints
 
     first = results[0]
-    others = [
-        (n, seeds) for n, seeds in leaderboard or () if scored_on(seeds[0]) == scored_on(first)
-    ]
+    others = [(name, seeds) for name, seeds in leaderboard or () if board(seeds[0]) == board(first)]
     results, versioned = _with_versions_apart(results)
     everything = [*results, *(result for _, seeds in others for result in seeds)]
-    own = {name: score for result in results for name, score in result.own_scores.items()}
-    layout = panels([result.metrics for result in everything], own)
-    if first.dev:
-        layout = [VAL_ERRORS, *(panel for panel in layout if panel.topic == OWN)]
+    layout = _layout(everything, results)
     columns = [column for panel in layout for column in panel.columns]
 
-    runs = list(run_rows(results, columns))
-    for name, seeds in others:
-        values = averages([result.metrics for result in seeds], columns)
-        remarks = [] if seeds[0].standard else [NEAR_COPY]
-        runs.append(Row(f"{name} (leaderboard)", "leaderboard", values, seeds, remarks=remarks))
-    beside_the_paper = first.tier == "paper" and (first.data.standard or first.other_sources)
-    paper = published_rows(first.dataset, columns) if beside_the_paper else []
+    runs = _named(_scored_rows(results, others, columns), names)
+    paper = _named(_published_beside(everything, columns), names)
     same_data = paper and first.data.standard and not built_in()[first.dataset].unlike_the_papers
     # The published rows are ranked only among the board's, and only where their data is ours.
     among = leaderboard is not None and same_data
@@ -135,19 +137,95 @@ def _table(results: list[Result], leaderboard: Leaderboard | None) -> Table:
         *([] if among else paper),
     ]
 
-    notes = [
-        *_notes_on_runs(first, runs, columns),
-        *versioned,
-        *_notes_on_paper(first, runs, paper),
-    ]
-    if leaderboard is not None and not others:
+    notes = [*_notes_on_runs(first, runs, columns), *versioned]
+    if paper or not names:
+        notes += _notes_on_paper(first, runs, paper)
+    if leaderboard is not None and not (others or names):
         notes.append("The leaderboard has no row on this data.")
-    used = {remark for row in rows for remark in row.remarks}
-    notes += [explained(word, meaning) for word, meaning in REMARKS.items() if word in used]
-    table = Table(first.dataset, first.tier, first.reasons, layout, rows, notes)
-    table.ranked = {row.name for row in ranked}
+    table = Table(first.dataset, first.tier, first.reasons, layout, _named(rows, names), notes)
+    table.ranked, table.rows_are_named = {row.name for row in ranked}, bool(names)
     table.gaps = compare(table)
     return table
+
+
+def scored_on(result: Result) -> str:
+    """Return a key that two results share if their errors were taken on the same test data."""
+    # The same frames give other errors after a longer context, and then they have fewer horizons.
+    horizons = len(dig(result.baselines, ("black", "test", PREDICTION.key)) or ())
+    frames = result.data.fingerprints.get("frames") or result.data.identity
+    return json_hash([result.protocol_version, result.dev, frames, horizons])
+
+
+def for_figure(results: Sequence[Result], others: Leaderboard = ()) -> Table:
+    """Gather runs and leaderboard rows of any budget, which were scored on the same test data.
+
+    Their order is kept, and they are not ranked.
+    """
+    everything = [*results, *(result for _, seeds in others for result in seeds)]
+    if len(apart := grouped(everything, scored_on)) > 1:
+        kinds = (
+            f"{r.method} on {r.dataset}, {r.tier} tier ({scored_on(r)[:8]})" for r, *_ in apart
+        )
+        raise SeqsymError(
+            "One figure shows errors on one set of test data, and these were scored on "
+            f"{len(apart)}: {'; '.join(kinds)}. Give those of only one."
+        )
+    if len({result.data.identity for result in results}) > 1:
+        # A run on stored shards is no further seed of a run on the endless stream.
+        results = [
+            result.model_copy(update={"trained_on": result.trained_on or result.data.identity})
+            for result in results
+        ]
+    first, layout = everything[0], _layout(everything, results)
+    columns = [column for panel in layout for column in panel.columns]
+    rows = [
+        *_scored_rows(list(results), others, columns),
+        *baseline_rows(baselines_of(everything), columns),
+        *_published_beside(everything, columns),
+    ]
+    reasons = [why for why in first.reasons if all(why in r.reasons for r in everything)]
+    return Table(first.dataset, first.tier, reasons, layout, rows, [])
+
+
+def _layout(results: Sequence[Result], of_user: Sequence[Result]) -> list[Panel]:
+    own = {name: score for result in of_user for name, score in result.own_scores.items()}
+    layout = panels([result.metrics for result in results], own)
+    return [VAL_ERRORS, *(p for p in layout if p.topic == OWN)] if results[0].dev else layout
+
+
+def _scored_rows(results: list[Result], others: Leaderboard, columns: list[Column]) -> list[Row]:
+    rows = list(run_rows(results, columns))
+    for name, seeds in others:
+        is_taken = any(result.method == name for result in results)
+        rows.append(
+            Row(
+                f"{name} (leaderboard)" if is_taken else name,
+                "leaderboard",
+                averages([result.metrics for result in seeds], columns),
+                seeds,
+                remarks=[] if seeds[0].standard else [NEAR_COPY],
+            )
+        )
+    return rows
+
+
+def _published_beside(results: Sequence[Result], columns: Sequence[Column]) -> list[Row]:
+    compares = any(r.tier == "paper" and (r.data.standard or r.other_sources) for r in results)
+    return published_rows(results[0].dataset, columns) if compares else []
+
+
+def _named(rows: list[Row], names: Sequence[str]) -> list[Row]:
+    """Return the rows of these names in their order, or all rows if there are no names.
+
+    A method's name stands for all of the user's rows of that method.
+    """
+    found = {
+        row.name: row
+        for name in names
+        for row in rows
+        if name == row.name or (row.kind == "run" and name == row.results[0].method)
+    }
+    return list(found.values()) if names else rows
 
 
 def baselines_of(results: Sequence[Result]) -> dict[str, Metrics]:
@@ -191,8 +269,6 @@ def _with_versions_apart(results: list[Result]) -> tuple[list[Result], list[str]
 
 def _notes_on_runs(first: Result, runs: Sequence[Row], columns: Sequence[Column]) -> Iterator[str]:
     results = [result for row in runs for result in row.results]
-    if any(len(row.results) > 1 for row in runs):
-        yield "Mean ± standard deviation over seeds."
     if first.reasons:
         yield f"Not standard: {'; '.join(first.reasons)}."
     if first.dev and not any(FAR.key in row.values for row in runs):
@@ -246,7 +322,6 @@ def superseded_notes(rows: Iterable[Row]) -> Iterator[str]:
 def _notes_on_paper(first: Result, runs: Sequence[Row], paper: Sequence[Row]) -> Iterator[str]:
     if paper:
         yield from reproduction_notes(runs)
-        yield from starmap(explained, network_words(runs).items())
         other = filter(None, [built_in()[first.dataset].unlike_the_papers, "test draws"])
         yield f"Published: {CITATION}, whose {' and '.join(other)} differ from ours."
         if sources := first.other_sources:

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from helpers import result
 from scipy import stats
 
+from seqsym.errors import SeqsymError
 from seqsym.files import LEADERBOARD
 from seqsym.report.formats import render
 from seqsym.report.published import published, published_baselines
@@ -109,12 +111,59 @@ def test_seeds_share_a_row_however_an_equal_setting_was_written():
 
 
 def test_the_leaderboards_rows_stand_in_order_among_those_on_the_same_data():
-    others = [("good", [result(3)]), ("bad", [result(9)]), ("elsewhere", [result(1, identity="b")])]
+    others = [("good", [result(3)]), ("msp", [result(9)]), ("elsewhere", [result(1, identity="b")])]
     found = tables([result(5, tier="quick")], others)
-    names = ["good (leaderboard)", "msp", "bad (leaderboard)", "black"]
+    names = ["good", "msp", "msp (leaderboard)", "black"]
     assert [row.name for row in found[0].rows] == names
     for form in ("text", "markdown", "latex", "csv", "json"):
-        assert "good (leaderboard)" in render(found, form)
+        assert "good" in render(found, form)
+    assert re.search(r"^good .* leaderboard$", render(found), re.M)
+
+
+def test_named_rows_come_in_that_order_and_the_best_and_the_notes_are_theirs_alone():
+    ours = [result(5), result(6, settings={"lr": 2}), result(1, method="left", declares=["labels"])]
+    others = [("good", [result(3)]), ("better", [result(2)])]
+    elsewhere = result(method="left", identity="b")
+    (table,) = tables([*ours, elsewhere], others, ["black", "msp", "good"])
+    assert [row.name for row in table.rows] == ["black", "msp (lr=1)", "msp (lr=2)", "good"]
+    assert [row.name for row in table.rows if row.best] == ["good"]
+    assert "msp (lr=1) minus good" in table.gaps[0]
+    assert "left" not in render([table])
+
+
+def test_chosen_columns_make_one_table_whose_titles_are_clear_side_by_side():
+    run = result()
+    run.metrics["test"] |= {"retrieval": {"hue": 0.75}, "retrieval_chance": {"hue": 0.21}}
+    run.metrics["probe-test"] = {"transition_probe": {"mean": 0.5, "factors": {"hue": 0.25}}}
+    columns = ["probe_hue", "parameters", "equivariance", "retrieval_hue"]
+    assert render(tables([run]), "markdown", columns=columns, notes=False).splitlines()[2:] == [
+        "| method | probe, hue ↓ | parameters | equivariance ↓ | retrieval, hue ↑ |",
+        "| --- | ---: | ---: | ---: | ---: |",
+        "| msp | 0.250 | 1.50 M | 10.00 | 0.750 |",
+    ]
+    words = render(tables([run]), columns=columns)
+    assert ("Retrieval:" in words, "Far:" in words) == (True, False)
+    (row, _) = json.loads(render(tables([run]), "json", columns=columns))
+    assert (row["probe_hue"], "prediction_error" in row) == (0.25, False)
+    with pytest.raises(SeqsymError, match="Unknown column 'hue'"):
+        render(tables([run]), columns=["hue"])
+
+
+@pytest.mark.parametrize("form", ["text", "markdown"])
+def test_each_definition_is_printed_once_after_the_last_table(form):
+    found = tables([result(declares=["hand-made"], identity=identity) for identity in "ab"])
+    written = render(found, form)
+    for words in ("Errors are squared", "Equivariance:", "Hand-made:"):
+        assert written.count(words) == 1
+        assert written.index(words) > written.rindex("black")
+
+
+def test_latex_has_a_short_caption_and_a_label_that_is_never_repeated():
+    written = render(tables([result(), result(identity="b")]), "latex")
+    assert written.count("\\caption{mnist, quick tier.}") == 2
+    assert "\\label{tab:mnist-quick}" in written
+    assert "\\label{tab:mnist-quick:2}" in written
+    assert "Far:" not in written  # No row has that error, so the table has no such column.
 
 
 def test_a_gap_over_seeds_is_welchs_interval_and_one_seed_says_what_it_leaves_out():
