@@ -2,37 +2,46 @@
 
 import io
 import math
-import zlib
 from collections.abc import Mapping, Sequence
-from itertools import cycle
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import matplotlib.figure
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.container import Container
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from seqsym.baselines.registry import OURS
 from seqsym.bench.log import CURVE, read_log
 from seqsym.bench.result import Result
 from seqsym.report.rows import Row, Value, spelt, value_order
+from seqsym.report.sheets import diverged
 from seqsym.report.tables import Table
 from seqsym.scores.probes import CLASS_PROBE, factor_columns
 from seqsym.scores.score import Column, Panel, Scores, dig
 
 DPI = 200
 FONT = 8
-GREYS = {
-    "black": ("0.1", "--"),
-    "copy-last": ("0.45", "-."),
-    "mean-frame": ("0.65", "--"),
-    "blurred-last": ("0.3", "-"),
-}
-"""Each baseline is drawn in this grey, with these dashes."""
+COLOURS = [colormaps["tab10"](place) for place in range(10) if place != 7]  # The 7th is grey.
+DASHES = ("-", "--", "-.")
+HATCHES = ("", "////", "....")
 MARKERS = "osD^vP*<>hp"
+GREYS = (("0.1", "--"), ("0.45", "-."), ("0.65", "--"), ("0.3", "-"))
+"""The grey and the dashes of each baseline in turn."""
+CROWDED = 10
+"""A plot of more lines than this is drawn larger."""
+
+
+class Point(NamedTuple):
+    """One row of an ablation."""
+
+    setting: Any
+    score: Value | None
+    diverged: int
+    seeds: int
 
 
 class Figure(matplotlib.figure.Figure):
@@ -55,10 +64,14 @@ def horizons(table: Table, among: Sequence[Panel] | None = None) -> Figure | Non
     ]
     if not panels:
         return None
-    figure, plots = _figure(table.title, len(panels))
-    for axes, panel in zip(plots, panels, strict=True):
-        curves = [(row, *_numbers(row, panel.columns)) for row in table.rows]
-        curves = [curve for curve in curves if not np.isnan(curve[1]).all()]
+    lines = [
+        [(row, *_numbers(row, p.columns)) for row in table.rows if _has(row, p.columns)]
+        for p in panels
+    ]
+    is_crowded = max(map(len, lines)) > CROWDED
+    figure, plots = _figure(table.title, len(panels), large=is_crowded)
+    drawn = [row for row in table.rows if any(_has(row, panel.columns) for panel in panels)]
+    for axes, panel, curves in zip(plots, panels, lines, strict=True):
         tops = [np.nanmax(means) for _, means, _ in curves]
         bottom = min(np.nanmin(means) for _, means, _ in curves)
         # One rollout that blows up should not flatten all the others, but each method must show.
@@ -68,8 +81,8 @@ def horizons(table: Table, among: Sequence[Panel] | None = None) -> Figure | Non
         curves = [curve for curve in curves if np.nanmin(curve[1]) <= top]
         top = min(top, max(np.nanmax(means) for _, means, _ in curves))
         for row, means, spreads in curves:
-            steps, style = np.arange(1, len(means) + 1), _style(table, row)
-            axes.plot(steps, means, ms=3, lw=1.2, label=_name(row), **style)
+            steps, style = np.arange(1, len(means) + 1), _style(drawn, row)
+            axes.plot(steps, means, ms=5 if is_crowded else 3, lw=1.2, label=_name(row), **style)
             axes.fill_between(
                 steps, means - spreads, means + spreads, fc=style["color"], alpha=0.18
             )
@@ -82,12 +95,23 @@ def horizons(table: Table, among: Sequence[Panel] | None = None) -> Figure | Non
     return _with_legend(figure, plots)
 
 
+def has_horizons(table: Table, row: Row) -> bool:
+    return any(_has(row, panel.columns) for panel in table.panels if panel.topic == "horizons")
+
+
 def against_setting(
-    lines: Mapping[str, Sequence[tuple[Any, Value]]], title: str, setting: str, score: str
+    lines: Mapping[str, Sequence[Point]],
+    levels: Mapping[str, Value],
+    title: str,
+    setting: str,
+    score: str,
 ) -> Figure:
-    """Plot each line's scores against a setting's values, with a bar for the spread over seeds."""
+    """Plot each line's scores against a setting's values, with a bar for the spread over seeds.
+
+    Each of the `levels` is a score that does not depend on the setting.
+    """
     figure, (axes,) = _figure(title, 1)
-    by_order = {value_order(value): value for line in lines.values() for value, _ in line}
+    by_order = {value_order(p.setting): p.setting for line in lines.values() for p in line}
     values = [by_order[key] for key in sorted(by_order)]
     is_numeric = all(type(value) in (int, float) for value in values)
     # Values such as 0, 0.9 and 0.999 suit no scale, so they are spaced evenly, as words are.
@@ -95,25 +119,42 @@ def against_setting(
     places = values if to_scale else list(range(len(values)))
     if to_scale and values[-1] >= 4 * values[0]:
         axes.set_xscale("log")
-    for (name, line), marker in zip(lines.items(), cycle(MARKERS)):
-        axes.errorbar(
-            [places[values.index(value)] for value, _ in line],
-            [found.mean for _, found in line],
-            [np.nan if found.std is None else found.std for _, found in line],
-            label=f" {plain(name)}",
-            marker=marker,
-            linestyle="-" if is_numeric else "none",
-            ms=4,
-            lw=1.2,
-            capsize=3,
-        )
+    failures: dict[float, list[tuple[Point, Any]]] = {}
+    for number, (name, line) in enumerate(lines.items()):
+        style = _nth_style(number)
+        style["linestyle"] = style["linestyle"] if is_numeric else "none"
+        at = [places[values.index(point.setting)] for point in line]
+        # A point with no score is NaN, which breaks the line there.
+        means, spreads = np.array([point.score or (None, None) for point in line], float).T
+        axes.errorbar(at, means, spreads, label=f" {plain(name)}", ms=4, lw=1.2, capsize=3, **style)
+        for place, point in zip(at, line, strict=True):
+            if point.diverged:
+                failures.setdefault(place, []).append((point, style["color"]))
+    for number, (name, level) in enumerate(levels.items(), start=len(lines)):
+        colour, spread = _nth_style(number)["color"], level.std or 0
+        axes.axhline(level.mean, color=colour, linestyle=":", lw=1.2, label=f" {plain(name)}")
+        axes.axhspan(level.mean - spread, level.mean + spread, fc=colour, alpha=0.18)
     names = [f"{value:,}" if is_numeric else plain(spelt(value)) for value in values]
     angle, side = (30, "right") if sum(map(len, names)) > 36 else (0, "center")
     axes.set_xticks(places, names, rotation=angle, ha=side)
     axes.set_xticks([], minor=True)
     axes.margins(x=0.08 if is_numeric else 0.3)
+    _mark_diverged(axes, failures)
     _label(axes, plain(setting), plain(score))
     return _with_legend(figure, [axes])
+
+
+def _mark_diverged(axes: Axes, failures: Mapping[float, Sequence[tuple[Point, Any]]]) -> None:
+    """Put a cross in its line's colour above each point that has diverged seeds, and count them."""
+    for place, failed in failures.items():
+        axes.update_datalim([(place, 1)], updatey=False)
+        for number, (point, colour) in enumerate(failed):
+            height, where = 1.03 + 0.12 * number, axes.get_xaxis_transform()
+            axes.plot(place, height, "x", color=colour, transform=where, clip_on=False)
+            count = f"{point.diverged} of {point.seeds}"
+            axes.text(place, height + 0.03, count, transform=where, ha="center", size=FONT - 1)
+    if failures:
+        axes.plot([], [], "kx", label=" seeds that diverged")
 
 
 def probes(table: Table) -> Figure | None:
@@ -122,7 +163,7 @@ def probes(table: Table) -> Figure | None:
         (columns, label)
         for columns, label in (
             (factors, "1 − R² of the velocity (lower is better)"),
-            ([CLASS_PROBE], "accuracy"),
+            ([replace(CLASS_PROBE, title="class")], "accuracy"),
         )
         if any(column.key in row.values for column in columns for row in table.runs)
     ]
@@ -135,14 +176,12 @@ def probes(table: Table) -> Figure | None:
         places = np.arange(len(columns))
         for number, row in enumerate(rows):
             means, spreads = _numbers(row, columns)
-            at, colour = (
-                places + (number - (len(rows) - 1) / 2) * width,
-                _style(table, row)["color"],
-            )
+            at, style = places + (number - (len(rows) - 1) / 2) * width, _style(table.rows, row)
             errors = spreads if len(row.results) > 1 else None
-            bars = axes.bar(at, means, width, yerr=errors, color=colour, label=_name(row))
+            colour, hatch = style["color"], HATCHES[DASHES.index(style["linestyle"])]
+            bars = axes.bar(at, means, width, yerr=errors, fc=colour, hatch=hatch, label=_name(row))
             axes.bar_label(bars, fmt="%.3f", fontsize=FONT - 2, padding=2, rotation=90)
-        axes.set_xticks(places, [column.title.removesuffix(" accuracy") for column in columns])
+        axes.set_xticks(places, [plain(column.title) for column in columns])
         axes.set_xlim(-0.5, len(columns) - 0.5)
         axes.margins(y=0.2)
         _label(axes, "", label)
@@ -174,7 +213,9 @@ def _logged(table: Table, labels: dict[str, str]) -> Figure | None:
     for axes, key in zip(plots, keys, strict=True):
         for row, log in logs:
             if points := [(entry["step"], entry[key]) for entry in log if key in entry]:
-                style: dict[str, Any] = _style(table, row) | {"markevery": max(1, len(points) // 6)}
+                style: dict[str, Any] = _style(table.rows, row) | {
+                    "markevery": max(1, len(points) // 6)
+                }
                 axes.plot(*np.transpose(points), lw=1, ms=3, label=_name(row), **style)
         if 0 < 30 * axes.dataLim.ymin < axes.dataLim.ymax:
             _log_scale(axes, axes.dataLim.ymax / axes.dataLim.ymin)
@@ -206,8 +247,11 @@ def block_maps(result: Result | Scores, title: str) -> Figure | None:
     return figure
 
 
-def _figure(title: str, count: int, widths: list[float] | None = None) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(0.5 + 3.2 * count, 3), layout="constrained")
+def _figure(
+    title: str, count: int, widths: list[float] | None = None, large: bool = False
+) -> tuple[Figure, list[Axes]]:
+    size = (1.7 + 5 * count, 4.8) if large else (0.5 + 3.2 * count, 3)
+    figure = Figure(figsize=size, layout="constrained")
     figure.suptitle(plain(title), fontsize=FONT + 1)
     return figure, list(figure.subplots(1, count, squeeze=False, width_ratios=widths)[0])
 
@@ -228,7 +272,12 @@ def _log_scale(axes: Axes, span: float) -> None:
 
 
 def _name(row: Row) -> str:
-    return f" {plain(row.name)}"  # Without the space, matplotlib hides a name that starts with _.
+    # Without the space, matplotlib hides a name that starts with _.
+    return f" {plain(with_diverged(row.name, row))}"
+
+
+def with_diverged(name: str, row: Row) -> str:
+    return f"{name} ({diverged(row)})" if diverged(row) else name
 
 
 def _with_legend(figure: Figure, plots: Sequence[Axes]) -> Figure:
@@ -236,8 +285,10 @@ def _with_legend(figure: Figure, plots: Sequence[Axes]) -> Figure:
     for axes in plots:
         handles, names = axes.get_legend_handles_labels()
         entries.update(zip(names, handles, strict=True))
+    # matplotlib lists lines with error bars last, though they are the plot's subject.
+    entries = dict(sorted(entries.items(), key=lambda entry: not isinstance(entry[1], Container)))
     width, height = figure.get_size_inches()
-    columns = max(1, int(width / (0.55 + 0.062 * max(map(len, entries)))))
+    columns = max(1, int(width / (0.65 + 0.062 * max(map(len, entries)))))
     figure.set_size_inches(width, height + 0.17 * math.ceil(len(entries) / columns))
     handles = list(entries.values())
     figure.legend(
@@ -246,6 +297,7 @@ def _with_legend(figure: Figure, plots: Sequence[Axes]) -> Figure:
         loc="outside lower center",
         ncols=columns,
         fontsize=FONT,
+        handlelength=3,  # Long enough to show a line's dashes on both sides of its marker.
         frameon=False,
     )
     return figure
@@ -269,27 +321,26 @@ def _numbers(row: Row, columns: Sequence[Column]) -> tuple[np.ndarray, np.ndarra
     return np.array([mean for mean, _ in values]), np.array([std or 0 for _, std in values])
 
 
-def _style(table: Table, row: Row) -> dict[str, Any]:
-    """A method has one colour in every table, and each row of a table has its own marker."""
-    if row.kind == "baseline":
-        colour, dashes = GREYS.get(row.name.partition(" ")[0], ("0.5", "--"))
-        return {"color": colour, "linestyle": dashes}
-    if not row.results:
-        return {"color": _colour(row), "linestyle": ":", "marker": "x"}
-    place = next(n for n, other in enumerate(table.runs) if other is row)
-    dashes = ("-", "--", "-.")[place // len(MARKERS) % 3]
-    return {"color": _colour(row), "linestyle": dashes, "marker": MARKERS[place % len(MARKERS)]}
+def _has(row: Row, columns: Sequence[Column]) -> bool:
+    return any(column.key in row.values for column in columns)
 
 
-def _colour(row: Row) -> tuple[float, ...]:
-    method = row.results[0].method if row.results else row.name.removesuffix(" (published)")
-    if method in OURS:
-        # The first ten methods get tab20's dark colours, and the next ten its light ones.
-        light, colour = divmod(list(OURS).index(method), 10)
-        return colormaps["tab20"](2 * colour + light % 2)
-    return colormaps["tab20b"](
-        zlib.crc32(method.encode()) % 5 * 4 + zlib.crc32(method.encode()) // 5 % 2
-    )
+def _style(rows: Sequence[Row], row: Row) -> dict[str, Any]:
+    """Return a style that no other of these rows has. Baselines are grey, the paper's dotted."""
+    is_baseline = row.kind == "baseline"
+    alike = [other for other in rows if (other.kind == "baseline") == is_baseline]
+    place = next(n for n, other in enumerate(alike) if other is row)
+    if is_baseline:
+        turn, (grey, dashes) = place // len(GREYS), GREYS[place % len(GREYS)]
+        return {"color": grey, "linestyle": dashes, "marker": ("", *"|x+1234")[turn % 8]}
+    return _nth_style(place) | ({"linestyle": ":"} if row.kind == "published" else {})
+
+
+def _nth_style(place: int) -> dict[str, Any]:
+    """Lines of one colour differ in both their dashes and their marker."""
+    turn, colour = divmod(place, len(COLOURS))
+    dashes, marker = DASHES[turn % len(DASHES)], MARKERS[place % len(MARKERS)]
+    return {"color": COLOURS[colour], "linestyle": dashes, "marker": marker}
 
 
 def plain(words: str) -> str:

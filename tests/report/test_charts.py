@@ -33,3 +33,11 @@ def test_a_log_axis_has_several_labels_and_each_row_has_its_own_marker():
     assert axes.get_yscale() == "log"
     assert [tick for tick in axes.get_yticks() if bottom <= tick <= top] == [5, 10, 20, 50]
     assert len({line.get_marker() for line in axes.lines[:3]}) == 3
+
+
+def test_no_two_lines_of_a_crowded_plot_are_alike():
+    few, many = (plot(*([20 + n, 50] for n in range(count))) for count in (3, 27))
+    lines = many.axes[0].lines
+    assert len({(line.get_color(), line.get_linestyle()) for line in lines}) == len(lines) == 28
+    assert len({(line.get_color(), line.get_marker()) for line in lines}) == 28
+    assert many.get_figwidth() > 1.5 * few.get_figwidth()
