@@ -7,18 +7,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import nn
 
+from seqsym.baselines.method import Task
 from seqsym.bench.config import Config
+from seqsym.bench.data import task_of
 from seqsym.bench.machine import choose_device
 from seqsym.bench.readout import READOUT
 from seqsym.bench.result import Result
 from seqsym.bench.run import Named, load_for_scoring
+from seqsym.bench.scoring import for_scoring
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
 from seqsym.files import atomic_write, file_hash
-from seqsym.generators.catalog import read_new_clip
+from seqsym.generators.catalog import built_in, read_new_clip
 from seqsym.generators.preview import animation, as_levels
+from seqsym.generators.recipe import Recipe
 from seqsym.generators.sequences import as_floats
+from seqsym.leaderboard.lookup import find_rows, name_of
 from seqsym.scores.model import ScoredModel, scoring
 
 LATENTS, PREDICTIONS = "latents.npz", "predictions.gif"
@@ -42,7 +48,7 @@ class Prediction(NamedTuple):
 
 
 def predict(
-    run: str | Path,
+    run: str | Path | Result | nn.Module,
     path: str | Path,
     out: str | Path | None = None,
     *,
@@ -55,7 +61,8 @@ def predict(
     """Run a trained model on one new clip, which is read as the run's training clips were.
 
     Args:
-        run: The run's folder. Its training data need not be at hand.
+        run: A run's folder or its result; its training data need not be at hand. Or the name of a
+            leaderboard row whose weights ship, or a model from `seqsym.pretrained`.
         path: A video, a GIF, an array file or a folder of frames.
         out: A folder in which to write latents.npz and predictions.gif, if they are wanted.
         steps: How many frames to predict; by default up to the clip's end or first gap, and 38
@@ -67,14 +74,8 @@ def predict(
     """
     if steps is not None and not 1 <= steps <= MOST_STEPS:
         raise SeqsymError(f"The steps must be from 1 to {MOST_STEPS:,}, not {steps}.")
-    folder = Path(run).expanduser()
-    _check_readout(folder)
-    model = load_for_scoring(folder, Named(method, network), choose_device(device))
-    config = Config.read(folder)
-    task, recipe = config.task, config.data.parsed_recipe()
-    frames, unbroken = read_new_clip(
-        path, recipe, task.size, task.channels, config.white, settings or {}
-    )
+    model, task, recipe, white = _opened(run, Named(method, network), choose_device(device))
+    frames, unbroken = read_new_clip(path, recipe, task.size, task.channels, white, settings or {})
     steps = steps or min(max(1, unbroken - task.context), FURTHEST)
 
     parts = (
@@ -97,6 +98,28 @@ def predict(
     if out is not None:
         _save(found, task.context, unbroken, Path(out).expanduser())
     return found
+
+
+def _opened(
+    run: Any, named: Named, device: torch.device
+) -> tuple[ScoredModel, Task, Recipe, float | None]:
+    """Return a model with the task, the recipe and the value of white that it was trained with."""
+    if name := name_of(run):
+        if named.method or named.network:
+            raise SeqsymError(f"{name} is seqsym's own model. Name no method or network for it.")
+        (row,) = find_rows([name], need_weights=True)
+        recipe = built_in()[row.seeds[0].dataset]
+        task = task_of(recipe, recipe.FRAME)
+        return for_scoring(row.model(), row.name, task, device), task, recipe, None
+    if not isinstance(run, str | Path | Result):
+        raise SeqsymError(
+            "Give a run, a leaderboard row's name, or an unchanged model from seqsym.pretrained. "
+            f"A {type(run).__name__} does not say how its training clips were read."
+        )
+    folder = run.folder if isinstance(run, Result) else Path(run).expanduser()
+    _check_readout(folder)
+    model, config = load_for_scoring(folder, named, device), Config.read(folder)
+    return model, config.task, config.data.parsed_recipe(), config.white
 
 
 def _check_readout(folder: Path) -> None:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from helpers import only_run, tiny_bench
 from PIL import Image
@@ -70,3 +71,21 @@ def test_a_readout_is_checked_and_without_it_no_earlier_picture_stays(cli):
     readout.unlink()
     assert "draws no prediction, since the run lacks its readout" in cli(*command).stderr
     assert [path.name for path in Path("found").iterdir()] == ["latents.npz"]
+
+
+def test_a_leaderboard_row_predicts_by_its_name_or_as_a_pretrained_model(cli):
+    clip = seqsym.dataset("mnist", "test", source="sample").batch([0]).frames[0]
+    np.save("clip.npy", clip.numpy())
+    model = seqsym.pretrained("nft-compact")
+    found = seqsym.predict(model, "clip.npy")
+    with torch.no_grad():
+        wanted = 255 * model.predict(clip[None, :2].movedim(-1, 2) / 255, 8)[0].movedim(1, -1)
+    np.testing.assert_allclose(found.predicted, wanted.clamp(0, 255), atol=1)
+
+    cli("predict nft-compact clip.npy --out found")
+    np.testing.assert_array_equal(np.load("found/latents.npz")["transition"], found.transition)
+    assert "only the scores" in cli.refuses("predict neural-m-compact clip.npy --out found")
+    assert "@mnist-spin-paper" in cli.refuses("predict nft-two-step-compact clip.npy --out found")
+    assert "Unknown folder" in cli.refuses("predict runs/none clip.npy --out found")
+    with pytest.raises(seqsym.SeqsymError, match="how its training clips were read"):
+        seqsym.predict(torch.nn.Linear(1, 1), "clip.npy")

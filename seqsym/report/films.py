@@ -27,7 +27,7 @@ from seqsym.scores.score import Scores, dig
 from seqsym.sources.source import Pixels
 
 SHOWN = 4
-"""A figure shows this many sequences."""
+"""A figure of one model shows this many sequences, and a figure of several half as many."""
 FURTHEST = 38
 STEPS = (*range(1, 9), *range(10, FURTHEST + 1, 4))
 """A long film shows the frames at these steps after the context."""
@@ -36,8 +36,8 @@ AXIS = "steps after the last context frame"
 
 CELL_INCHES = 0.36
 
-Strips = Sequence[tuple[str, Tensor]]
-"""A strip is a label and T × C × H × W frames. Shorter strips end where the longest does."""
+FrameRows = Sequence[tuple[str, Tensor]]
+"""Each row is a label and T × C × H × W frames. Shorter rows end where the longest does."""
 
 
 FORECAST = "predictions.npz"
@@ -55,30 +55,38 @@ class Forecast(NamedTuple):
     predicted: Tensor
 
 
-def forecast(model: ScoredModel, data: RunData) -> Forecast:
-    def of(sequences: Sequences) -> Forecast:
-        first = range(min(SHOWN, len(sequences)))
-        frames = model.frames(sequences, first)[:, : model.context + FURTHEST]
-        predicted = model.forecast(sequences, first, frames, frames.shape[1] - model.context)
-        return Forecast(as_levels(frames), as_levels(predicted))
+def forecasts(models: Sequence[ScoredModel], data: RunData) -> list[Forecast]:
+    """Return each model's forecast of the same sequences, as far ahead as all of them reach."""
+
+    def of(sequences: Sequences) -> list[Forecast]:
+        first, found = range(min(SHOWN, len(sequences))), []
+        for model in models:
+            frames = model.frames(sequences, first)[:, : model.context + FURTHEST]
+            with scoring(model.model):
+                predicted = model.forecast(
+                    sequences, first, frames, frames.shape[1] - model.context
+                )
+            found.append(Forecast(as_levels(frames), as_levels(predicted)))
+        return found
 
     if data.fresh and not data.recipe.TRAINS_ON_SHARDS:
-        with suppress(SeqsymError):  # The data, or the method, may not reach that far.
-            return of(data.fresh.split("long", length=model.context + FURTHEST))
+        with suppress(SeqsymError):  # The data, or a method, may not reach that far.
+            return of(data.fresh.split("long", length=data.task.context + FURTHEST))
     return of(data.split("long") or data.required("test"))
 
 
-def predictions(forecasts: Mapping[str, Forecast], title: str, count: int = SHOWN) -> Figure:
+def predictions(named: Mapping[str, Forecast], title: str) -> Figure:
     """Draw each forecast under the true frames, which must be the same for all of them."""
-    truth, predicted = next(iter(forecasts.values()))
+    truth, predicted = next(iter(named.values()))
     furthest = predicted.shape[1]
     context = truth.shape[1] - furthest
     steps = [s for s in range(1, furthest + 1) if s in STEPS or furthest < 20]
     times = [*range(1 - context, 1), *steps]
+    count = SHOWN if len(named) == 1 else SHOWN // 2
     groups = [
         [
             ("truth", truth[row, [context - 1 + time for time in times]]),
-            *((name, f.predicted[row, [s - 1 for s in steps]]) for name, f in forecasts.items()),
+            *((name, f.predicted[row, [s - 1 for s in steps]]) for name, f in named.items()),
         ]
         for row in range(min(count, len(truth)))
     ]
@@ -188,9 +196,9 @@ def _times(model: ScoredModel, steps: int) -> list[str]:
 
 
 def film_figure(
-    groups: Sequence[Strips], columns: Sequence[str], xlabel: str, title: str
+    groups: Sequence[FrameRows], columns: Sequence[str], xlabel: str, title: str
 ) -> Figure:
-    """Draw groups of film strips, one above the other, with a label under each column."""
+    """Draw groups of rows of frames, one above the other, with a label under each column."""
     # The figure is laid out by hand, in inches, since matplotlib's layout is several times slower.
     left = 0.15 + 0.065 * max(len(label) for group in groups for label, _ in group)
     across = CELL_INCHES * len(columns)
@@ -227,7 +235,7 @@ def draw_films(model: ScoredModel, data: RunData, result: Result, form: str = "p
             figures["swapped"] = swapped(model, test, result.title)
             figures["factors"] = factors_alone(model, test, result, result.title)
         if model.draws_frames:
-            ahead = forecast(model, data)
+            (ahead,) = forecasts([model], data)
             with atomic_write(result.folder / FIGURES / FORECAST) as file:
                 np.savez_compressed(file, truth=ahead.truth, predicted=ahead.predicted)
             figures["predictions"] = predictions({"predicted": ahead}, result.title)

@@ -1,5 +1,6 @@
 import base64
 import io
+import json
 import re
 import shutil
 import subprocess
@@ -9,6 +10,11 @@ import numpy as np
 import pytest
 from helpers import TINY_RUN, own_method, read_json, tiny_bench
 from PIL import Image
+
+import seqsym
+from seqsym.bench.result import Result
+from seqsym.cli.options import TOPICS
+from seqsym.generators.preview import GAP
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +66,7 @@ def test_the_report_stands_alone_and_names_stay_text(cli, runs):
     assert "<script>" not in page
     assert "_&lt;script&gt;$a^$" in page
     assert "predictions of the same sequences" in page
+    assert page.count("Errors are squared") == 1
     links = re.findall(r'(?:src|href)="([^"]*)"', page)
     assert all(link.startswith(("data:", "#")) for link in links)
     pictures = [base64.b64decode(link.partition(",")[2]) for link in links if "image/png" in link]
@@ -83,16 +90,69 @@ def test_every_score_is_in_the_tables(cli, runs):
         assert key in header.split(",")
 
 
+def test_the_definitions_are_shorter_than_the_tables(cli, runs):
+    *tables, definitions = cli("table", runs).stdout.split("\n\n")
+    assert "Equivariance:" in definitions
+    assert len(definitions.split()) < min(250, len(" ".join(tables).split()))
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_the_latex_compiles(cli, runs):
+def test_every_table_compiles_within_the_page_whatever_the_names(cli, runs):
     shutil.copytree(runs, "runs")
-    result = next(Path("runs").glob("*cpc*/result.json"))
-    result.write_text(result.read_text().replace('"cpc"', r'"[a]_&<%\\x~^#{"'))
-    tables = cli("table runs --format latex --scores errors,horizons,probes,laws,blocks").stdout
-    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    Path("t.tex").write_text(f"{preamble}\n{tables}\\end{{document}}", encoding="utf-8")
+    result = next(Path("runs").glob("*_msp_*/result.json"))
+    name = json.dumps("[a]_&<%\\x~^#{\n\\oops\r\\oops")
+    result.write_text(result.read_text().replace('"msp"', name))
+    tables = cli("table runs --format latex --scores", ",".join(TOPICS)).stdout
+    assert tables.count(r"\begin{table}") > 8
+    assert "Overfull" not in compiled(tables, "booktabs,graphicx")
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_latex_is_by_default_one_table_of_errors_with_a_note_of_three_lines(cli, runs):
+    shutil.copytree(runs, "runs")
+    failed = Result.read(next(Path("runs").glob("*_msp_*")))
+    failed.model_copy(update={"seed": 2, "status": "diverged", "metrics": {}}).write(Path("runs/2"))
+    table = cli("table runs --format latex").stdout
+    assert table.count(r"\begin{table}") == 1
+    assert r"\begin{tabular}{lrrrr}" in table
+    (letter,) = re.findall(r"\\textsuperscript{(.)}1 of 2 seeds diverged", table)
+    assert re.search(rf"^msp\\textsuperscript{{[a-z,]*{letter}", table, re.M)
+    (note,) = re.findall(r"\\parbox{\\linewidth}{(.*)}", table)
+    count = r"\par\count255=\prevgraf\typeout{lines: \the\count255}"
+    log = compiled(rf"{table}\vbox{{\footnotesize\noindent {note}{count}}}", "booktabs")
+    assert "Overfull" not in log
+    assert re.search("^lines: [23]$", log, re.M)
+    assert not re.search(
+        r"parbox|\n% Not standard", cli("table runs --format latex --no-notes").stdout
+    )
+
+
+def compiled(body, packages):
+    """Return the log of pdflatex for an article, whose page is narrower than a conference's."""
+    preamble = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
+    Path("t.tex").write_text(f"{preamble}\n{body}\\end{{document}}", encoding="utf-8")
     done = subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def test_predictions_are_stacked_under_one_truth(runs):
+    run = next(runs.glob("*_msp_*"))
+    shipped = seqsym.pretrained("nft-two-step-compact", "mnist-spin")
+    figure = seqsym.figures.predictions([run, shipped, seqsym.load(run)], "mnist-spin")
+    labels = [text.get_text() for text in figure.texts][1:5]
+    assert labels == ["truth", "msp #1", "nft-two-step-compact@mnist-spin-paper", "msp #2"]
+
+    def rows(figure):
+        pixels = figure.axes[0].images[0].get_array()
+        return [pixels[top : top + 32] for top in range(0, len(pixels), 32 + GAP)]
+
+    truth, ours = rows(seqsym.figures.predictions(run))
+    np.testing.assert_equal(
+        rows(figure), [truth, ours, rows(seqsym.figures.predictions(shipped))[1], ours]
+    )
+    with pytest.raises(seqsym.SeqsymError, match="A run is shown its own data"):
+        seqsym.figures.predictions([run, shipped], "mnist")
 
 
 def test_the_interval_on_clips_counts_clips_and_not_their_windows(cli):
