@@ -140,10 +140,10 @@ def test_a_score_is_one_function_and_its_tables_need_none_of_its_code(cli):
     frames = seqsym.dataset("mnist-spin", "val", source="sample")[:4].frames.movedim(-1, 2) / 255
     assert value == pytest.approx(-seqsym.load(only_run()).predict(frames[:, :2]).mean().item())
     Path("s.py").unlink()
-    assert (
-        f"{value:.3f}\n\nMinus the <b>mean</b> level of the next frame.\nHigher is"
-        in cli("table runs").stdout
-    )
+    table = cli("table runs").stdout
+    assert f"{value:.3f}\n" in table
+    assert "darkness ↑" in table
+    assert "darkness: Minus the <b>mean</b> level of the next frame." in table
     cli("eval", only_run())
     assert read_json(only_run() / "result.json")["metrics"]["own"] == {"darkness": value}
 
