@@ -98,7 +98,7 @@ def _note_overrides(
     type=click.Choice(["npy", "png"]),
     default="npy",
     show_default=True,
-    help="Store a sequence's frames as one NumPy array, or as one PNG strip.",
+    help="Store a sequence's frames as one NumPy array, or side by side in one PNG.",
 )
 @set_option
 @click.option(
@@ -225,7 +225,7 @@ def preview(
     locations: "Locations",
     assignments: tuple[str, ...],
 ) -> None:
-    """Draw a dataset as film strips (.png) or an animation (.gif)."""
+    """Draw a dataset as rows of frames (.png) or an animation (.gif)."""
     from seqsym.generators.preview import save_preview
     from seqsym.generators.sequences import Sequences
     from seqsym.shards.read import StoredSplit, is_folder, read_manifest
@@ -278,20 +278,22 @@ def list_() -> None:
     }
     methods = dict.fromkeys(registered(), "From an installed package")
     methods |= {name: (cls.__doc__ or "").partition("\n")[0] for name, cls in OURS.items()}
+    trained: dict[str, list[str]] = {}
+    for name, run, _ in shipped():
+        trained.setdefault(name, []).append(f"{run.dataset} ({run.tier} tier, seed {run.seed})")
+    models = {name: f"On {' and '.join(places)}" for name, places in trained.items()}
     for heading, entries in {
         "Datasets": datasets,
         "Methods": methods,
         "Tiers": {str(tier): words for tier, words in TIERS.items()},
         "Presets": PRESET_NAMES,
-        "Pretrained models, for seqsym.pretrained": {
-            name: f"On {run.dataset}, {run.tier} tier, seed {run.seed}"
-            for name, run, _ in shipped()
-        },
+        "Pretrained models, for seqsym.pretrained": models,
         f"Sources (the cache is {cache_dir()})": {"sample": "at hand: embedded", **sources},
     }.items():
         click.echo(heading)
+        width = max([18, *map(len, entries)])
         for name, text in entries.items():
-            click.echo(f"  {name:<18} {text.removesuffix('.')}")
+            click.echo(f"  {name:<{width}} {text.removesuffix('.')}")
 
 
 COMMANDS = [generate, verify, preview, fetch, list_]
