@@ -1,6 +1,7 @@
 """These commands submit to the leaderboard, check it, build its site and verify its entries."""
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,7 +37,7 @@ folder_option = click.option(
     "--near-copy",
     metavar="SENTENCE",
     help="Submit runs whose source is a resized or compressed copy of the standard one, and say "
-    "how it differs. Their rows stand beside the ranking.",
+    "how it differs. Their rows are unranked.",
 )
 @click.option(
     "--update", is_flag=True, help="Add these rows to the entry of that name, or replace them."
@@ -44,7 +45,7 @@ folder_option = click.option(
 @click.option(
     "--run-code",
     is_flag=True,
-    help="Run your own method or network, if a run's folder has no strip of its predictions yet.",
+    help="Run your own method or network, to draw a picture that a run's folder lacks.",
 )
 @folder_option
 def submit(
@@ -58,7 +59,7 @@ def submit(
 ) -> None:
     """Check runs, write their leaderboard entry, and show where it would rank."""
     from seqsym.bench.result import find_results
-    from seqsym.leaderboard import strips, submit
+    from seqsym.leaderboard import pictures, submit
 
     results = find_results(folders)
     methods = sorted({result.method for result in results})
@@ -68,8 +69,8 @@ def submit(
         raise unknown("method among these runs:", str(method), methods)
     chosen = [run for run in results if method in (None, run.method)]
     entry = submit.make_entry(chosen, about, near_copy)
-    pictures = strips.gather(entry, chosen, run_code)
-    click.echo("\n".join(submit.submit(entry, pictures, folder, update)))
+    picture_of = partial(pictures.picture_of, results=chosen, run_code=run_code)
+    click.echo("\n".join(submit.submit(entry, picture_of, folder, update)))
 
 
 @click.group()
@@ -114,10 +115,10 @@ def build(folder: Path | None, out: Path, repository: str | None, manual: bool) 
     if repository and not re.fullmatch(WEB_ADDRESS, repository):
         raise SeqsymError(f"--repository takes an http or https address, not '{repository}'.")
     if folder is None and INSTALLED:  # An installed package's files must stay as they are.
-        standings = boards(check(LEADERBOARD), LEADERBOARD)
+        everything = boards(check(LEADERBOARD), LEADERBOARD)
     else:
-        standings = refresh(folder or LEADERBOARD)
-    click.echo(build_site(standings, out, repository, manual))
+        everything = refresh(folder or LEADERBOARD)
+    click.echo(build_site(everything, out, repository, manual))
 
 
 @leaderboard.command()
@@ -141,9 +142,10 @@ def verify(
 ) -> None:
     """Score an entry's weights again, and mark the runs that agree.
 
-    WEIGHTS are files, or folders to look in; each run's file is found by its hash. Without them,
-    the weights that ship with the leaderboard are scored. Each run is also scored on fresh
-    sequences, from a seed that is drawn now, and those errors must agree within sampling noise.
+    WEIGHTS are files, or folders to look in; each run's weights, and its readout if it has one,
+    are found by their hashes. Without them, the weights that ship with the leaderboard are scored.
+    Each run is also scored on fresh sequences, from a seed that is drawn now, and those errors must
+    agree within sampling noise.
     """
     from seqsym.bench.machine import choose_device
     from seqsym.bench.run import Named
@@ -166,7 +168,7 @@ def verify(
     finally:
         refresh(folder)
     if failures:
-        raise SeqsymError(f"{failures} run(s) of {name} did not agree, and are not verified.")
+        raise SeqsymError(f"{failures} run(s) of {name} could not be verified.")
 
 
 COMMANDS = [submit, leaderboard]

@@ -1,141 +1,123 @@
-"""Each dataset and tier has a board, which ranks its rows and sets the other kinds beside them."""
+"""Each dataset and tier has a board. A row of it is ranked, or is unranked for one reason."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from seqsym.baselines.presets import TIERS, Tier
+from seqsym.baselines.untrained import BLURRED_LAST
 from seqsym.bench.resolve import is_reproduction
 from seqsym.bench.standard import DOUBLE_BUDGET, budget
 from seqsym.generators.catalog import built_in
 from seqsym.generators.recipe import Recipe
+from seqsym.leaderboard import marks
 from seqsym.leaderboard.entry import Entry, SubmittedRun, read_verified
-from seqsym.leaderboard.strips import strip_path
-from seqsym.report.formats import markdown
-from seqsym.report.published import CITATION, published, published_baselines, published_rows
+from seqsym.leaderboard.pictures import picture_path
+from seqsym.report.published import published, published_baselines, published_rows
 from seqsym.report.rows import (
     LIKE_A_BLUR,
     NEAR_COPY,
-    NETWORK_WORDS,
-    REMARKS,
     UNRANKED,
     Row,
     averages,
-    baseline_rows,
-    blur_error,
     grouped,
     mark_best,
     mark_like_a_blur,
     network_words,
     rank_key,
 )
-from seqsym.report.sheets import COSTS, DASH, Cell, Sheet, cell, costs, legend
-from seqsym.report.tables import Table, baselines_of, reproduction_notes, superseded_notes
+from seqsym.report.sheets import DASH
+from seqsym.report.tables import baselines_of, reproduction_notes, superseded_notes
 from seqsym.scores.errors import EQUIVARIANCE, ERRORS, FAR, PREDICTION, UNRELATED
+from seqsym.scores.probes import CLASS_PROBE, MLP_PROBE, TRANSITION_PROBE
 from seqsym.scores.score import Column, Metrics, Panel
-from seqsym.scores.suite import GLOSSARY, panels
+from seqsym.scores.suite import TOLERANCE, panels
 
-TABLE = "TABLE.md"
-HEADLINE = (EQUIVARIANCE, PREDICTION, FAR, UNRELATED)
-KINDS = {
-    "Published": f"These are the scores of {CITATION}. Their test draws differ from ours.",
-    "Reported": "The row was submitted, and is within the rules.",
-    "Verified": "A maintainer checked the hash of every seed's weights and scored them again, on "
-    "the public splits and on fresh sequences, and the scores agreed. That checks the scoring, and "
-    "not the training. A row with only some seeds verified says which.",
-    "No training": GLOSSARY["baselines"],
-}
-PUBLIC_ONLY = "no fresh sequences"
-MARKS = {
-    "±": "The standard deviation over seeds follows their mean.",
-    "bold": "This is the best of the ranked rows in its column.",
-    DASH: "The method cannot have this score, or it was not published. A method with no "
-    "equivariance error has no rank.",
-    **REMARKS,
-    "double budget": "As in the paper, SimCLR and CPC may train on twice as many sequences.",
-    "reproduction": "This is the paper's own network and training, run by seqsym.",
-    PUBLIC_ONLY: "The weights were verified on the public splits alone, since the data allowed no "
-    "fresh sequences, or the method has no errors to compare. A "
-    "model that had learnt those splits by heart would have passed.",
-}
+HEADLINE = replace(ERRORS, columns=(EQUIVARIANCE, PREDICTION, FAR, UNRELATED))
+PROBES = Panel(
+    "probes",
+    "probes",
+    "The linear and the MLP probe read the true velocity from a method's transition, or else from "
+    "its features, and show 1 − R²: 0 is perfect, and 1 is chance. Class accuracy is that of a "
+    "linear classifier of the object.",
+    (
+        replace(TRANSITION_PROBE, title="linear probe", about=""),
+        replace(MLP_PROBE, title="MLP probe", about=""),
+        replace(CLASS_PROBE, about=""),
+    ),
+)
+"""A method that draws no frames shows these scores in the place of the errors."""
 
 
 @dataclass
-class Standing:
-    """A standing is a row in its place on a board."""
-
-    name: str
-    row: Row
-    kind: str
-    """This is one of `KINDS`."""
+class BoardRow(Row):
+    results: Sequence[SubmittedRun] = ()
     entry: Entry | None = None
-    runs: Sequence[SubmittedRun] = ()
+    status: str = ""
+    """Published, Reported or Verified. The blur has none."""
+    copy: str = ""
+    """The identity of the near copy that the row is on, if it is on one."""
     rank: int | None = None
-    strip: Path | None = None
-
-    @property
-    def copy(self) -> str:
-        """Return the identity of the near copy that the row is on, or "" if it is on none."""
-        return self.runs[0].place[2] if self.runs else ""
-
-    @property
-    def method(self) -> str:
-        """Return the name of the row's method, which several entries may share."""
-        return self.runs[0].method if self.runs else self.name
+    unranked: str = ""
+    """The reason why the row has no rank."""
+    picture: Path | None = None
+    meanings: dict[str, str] = field(default_factory=dict)
+    """What those of its marks mean that `marks.MEANINGS` cannot list."""
 
     @property
     def anchor(self) -> str:
-        """Return the name of the row's section on its entry's page."""
-        return self.runs[0].row_name
+        """The name of the row's section on its entry's page."""
+        return self.results[0].row_name
+
+    def has(self, columns: Iterable[Column]) -> bool:
+        return any(column.key in self.values for column in columns)
 
 
 @dataclass
 class Board:
     recipe: Recipe
-    table: Table
-    standings: list[Standing]
-    leader: Standing | None
-    """This is the first-ranked row, or None if the board's notes say that its ranks mean little."""
-
-    @property
-    def budget(self) -> int:
-        return budget(self.recipe, self.table.tier, method="")
-
-    def having(self, panel: Panel) -> list[Standing]:
-        """Return the standings that have one of a panel's scores."""
-        return [s for s in self.standings if any(c.key in s.row.values for c in panel.columns)]
-
-    def key(self) -> dict[str, str]:
-        """Return the meaning of each word and mark on this board."""
-        used = {word for s in self.standings for word in (s.kind, *s.row.remarks)}
-        used |= {"±", "bold", DASH}
-        marks = {word: text for word, text in (KINDS | MARKS).items() if word in used}
-        return marks | network_words(standing.row for standing in self.standings)
+    tier: Tier
+    panels: list[Panel]
+    rows: list[BoardRow]
+    notes: list[str]
+    leader: BoardRow | None
+    """The first-ranked row, or None if the board's notes say that its ranks mean little."""
 
     @property
     def title(self) -> str:
-        return self.table.title
+        return f"{self.recipe.name}, {self.tier} tier"
 
-    def sheet(self) -> Sheet:
-        rows = [
-            [
-                Cell(standing.name),
-                Cell(str(standing.rank or "")),
-                Cell(standing.kind),
-                *(cell(standing.row, column) for column in HEADLINE),
-                Cell(", ".join(standing.row.remarks)),
-                *costs(standing.row),
-            ]
-            for standing in self.standings
-        ]
-        header = ["method", "rank", "kind", *(c.title for c in HEADLINE), "remarks", *COSTS]
-        return Sheet(self.title, header, [rows], self.table.notes)
+    @property
+    def budget(self) -> int:
+        return budget(self.recipe, self.tier, method="")
+
+    @property
+    def submitted(self) -> list[BoardRow]:
+        return [row for row in self.rows if row.entry]
+
+    @property
+    def without_errors(self) -> list[BoardRow]:
+        """The submitted rows that the headline table leaves out."""
+        return [row for row in self.submitted if not row.has(HEADLINE.columns)]
+
+    @property
+    def methods(self) -> list[BoardRow]:
+        """The rows of its tables, without the blur's."""
+        return [r for r in self.having(HEADLINE) if r.kind != "baseline"] + self.without_errors
+
+    def having(self, panel: Panel) -> list[BoardRow]:
+        return [row for row in self.rows if row.has(panel.columns)]
+
+
+def board_panels(runs: Sequence[Metrics]) -> list[Panel]:
+    """Lay out the scores that a board may show, which are those that `verify` compares."""
+    return [panel for panel in panels(runs) if panel.topic in TOLERANCE]
 
 
 def boards(entries: Iterable[Entry], folder: Path) -> list[Board]:
     """Return a board for every dataset and tier, even if it is empty."""
-    rows = [(entry, runs) for entry in entries for runs in entry.rows()]
+    by_name = sorted(entries, key=lambda entry: entry.name)
+    rows = [(entry, runs) for entry in by_name for runs in entry.rows()]
     return [
         _board(recipe, tier, [r for r in rows if r[1][0].place[:2] == (name, tier)], folder)
         for name, recipe in built_in().items()
@@ -145,111 +127,132 @@ def boards(entries: Iterable[Entry], folder: Path) -> list[Board]:
 
 
 def _board(
-    recipe: Recipe, tier: Tier, rows: Sequence[tuple[Entry, list[SubmittedRun]]], folder: Path
+    recipe: Recipe, tier: Tier, entries: Sequence[tuple[Entry, list[SubmittedRun]]], folder: Path
 ) -> Board:
-    runs = [run for _, seeds in rows for run in seeds]
+    runs = [run for _, seeds in entries for run in seeds]
     baselines = published_baselines().get(f"{recipe.name} {tier}", {}).get("baselines", {})
     if not baselines and (standard := [run for run in runs if not run.near_copy]):
         baselines = baselines_of(standard)
     curves = published(recipe.name).values() if tier == "paper" else ()
     lengths = [{split: {score: values}} for c in curves for (split, score), values in c.items()]
-    layout = panels([*(run.metrics for run in runs), *lengths, *baselines.values()])
+    layout = board_panels([*(run.metrics for run in runs), *lengths, *baselines.values()])
     columns = [column for panel in layout for column in panel.columns]
 
-    submitted = [_submitted(entry, seeds, columns, folder) for entry, seeds in rows]
-    submitted.sort(key=_order)
-    ours = [standing for standing in submitted if not standing.copy]
-    paper = published_rows(recipe.name, columns) if tier == "paper" else []
-    # Some methods were published only by horizon, on the long split. Only the plots show those.
-    plotted = [row for row in paper if math.isinf(min(rank_key(row)))]
-    theirs = [
-        Standing(row.name.removesuffix(" (published)"), row, "Published")
-        for row in sorted(paper, key=rank_key)
-        if row not in plotted
-    ]
+    ours = sorted((_submitted(*row, columns, folder) for row in entries), key=rank_key)
+    theirs = _published(recipe, columns) if tier == "paper" else []
+    _rank([*ours, *theirs], columns)
     comparable = [] if recipe.unlike_the_papers else theirs
-    ranked = _ranked([*(s for s in ours if s.row.learnt_its_motion), *comparable], columns)
-    standings = [*ranked, *(s for s in (*theirs, *ours) if s not in ranked)]
-    standings += _beside_baselines([*ours, *comparable], baselines, columns)
+    on_standard = [row for row in ours if not row.copy]
+    mark_like_a_blur([*on_standard, *comparable], baselines)
+    rows = sorted([*on_standard, *theirs], key=lambda row: (row.rank is None, rank_key(row)))
+    rows += (blur := _blur(baselines, columns))
 
-    notes = list(_notes(recipe, tier, submitted, has_published=bool(paper)))
-    copies = grouped((s for s in submitted if s.copy), lambda standing: standing.copy)
-    for copy in copies:
-        on_the_copy = baselines_of([run for standing in copy for run in standing.runs])
-        standings += _near_copy(copy, on_the_copy, columns)
-        if comparable and copy is copies[0] and blur_error(baselines) is None:
-            mark_like_a_blur([standing.row for standing in comparable], on_the_copy)
-            if any(LIKE_A_BLUR in standing.row.remarks for standing in comparable):
+    notes = list(_notes(recipe, tier, ours, has_published=bool(theirs)))
+    for place, copy in enumerate(grouped((row for row in ours if row.copy), lambda row: row.copy)):
+        on_the_copy = baselines_of([run for row in copy for run in row.results])
+        mark_like_a_blur(copy, on_the_copy)
+        rows += [*copy, *_blur(on_the_copy, columns, copy[0].copy)]
+        if place == 0 and not blur:
+            mark_like_a_blur(comparable, on_the_copy)
+            if any(LIKE_A_BLUR in row.remarks for row in comparable):
                 notes.append("The published rows are held against the blur on the near copy.")
-    if unbeaten := _unbeaten(baseline_rows(baselines, columns), [s.row for s in ranked if s.entry]):
+
+    errors = [row.values[PREDICTION.key].mean for row in ours if row.rank and row.has([PREDICTION])]
+    unbeaten = bool(blur and errors) and min(errors) >= blur[0].values[PREDICTION.key].mean
+    if unbeaten:
         notes.append(
-            f"No submitted method predicts better than {unbeaten.name}, which needs no training, "
-            "so their ranks say little."
+            f"No submitted method predicts better than {BLURRED_LAST}, so their ranks say little."
         )
-    table = Table(recipe.name, tier, [], layout, [*(s.row for s in standings), *plotted], notes)
-    disowned = unbeaten or (tier == "quick" and recipe.quick_notice())
-    leader = next((s for s in ranked if s.rank == 1 and not disowned), None)
-    return Board(recipe, table, standings, leader)
+    says_little = unbeaten or (tier == "quick" and recipe.quick_notice())
+    leader = next((row for row in rows if row.rank == 1 and not says_little), None)
+    return Board(recipe, tier, layout, rows, notes, leader)
 
 
 def _submitted(
     entry: Entry, runs: list[SubmittedRun], columns: Sequence[Column], folder: Path
-) -> Standing:
-    first, records = runs[0], read_verified(folder, entry.name).runs
+) -> BoardRow:
+    first, verified = runs[0], read_verified(folder, entry.name)
     finished = [run for run in runs if run.metrics]
-    checks = {run.seed: check for run in finished if (check := records.get(run.content_hash()))}
-    verified = len(checks) == len(finished)
-    some = f"seed{'s' * (len(checks) > 1)} {' and '.join(map(str, checks))} verified"
-    remarks = {
-        NEAR_COPY: first.near_copy,
-        "double budget": first.method in DOUBLE_BUDGET,
-        "reproduction": first.standard and is_reproduction(first),
-        **{f"declares {word}": word not in UNRANKED for word in first.declares},
-        some: checks and not verified,
-        PUBLIC_ONLY: any(check.fresh_seed is None for check in checks.values()),
+    checks = {run.seed: check for run in finished if (check := verified.check_of(run))}
+    meanings = {f"declares {w}": marks.DECLARES for w in first.declares if w not in UNRANKED}
+    if 0 < len(checks) < len(finished):
+        seeds = f"seed{'s' * (len(checks) > 1)} {' and '.join(map(str, checks))}"
+        meanings[f"{seeds} verified"] = marks.SOME_SEEDS
+    holds = {
+        marks.DOUBLE: first.method in DOUBLE_BUDGET,
+        marks.REPRODUCTION: first.standard and is_reproduction(first),
+        marks.PUBLIC_ONLY: any(check.fresh_seed is None for check in checks.values()),
     }
-    values = averages([run.metrics for run in runs], columns)
-    row = Row(entry.name, "run", values, runs, remarks=[w for w, holds in remarks.items() if holds])
-    kind, strip = "Verified" if verified else "Reported", strip_path(folder, entry.name, first)
-    return Standing(entry.name, row, kind, entry, runs, strip=strip if strip.exists() else None)
+    picture = picture_path(folder, entry.name, first)
+    row = BoardRow(
+        entry.name,
+        "run",
+        averages([run.metrics for run in runs], columns),
+        runs,
+        remarks=[*meanings, *(remark for remark in holds if holds[remark])],
+        entry=entry,
+        status=marks.VERIFIED if len(checks) == len(finished) else marks.REPORTED,
+        copy=first.place[2],
+        picture=picture if picture.exists() else None,
+        meanings=meanings,
+    )
+    row.unranked = NEAR_COPY if row.copy else row.why_not_learnt
+    row.remarks = [remark for remark in row.remarks if remark != row.unranked]
+    return row
 
 
-def _ranked(standings: list[Standing], columns: Sequence[Column]) -> list[Standing]:
-    """Put standings in order, and give a rank to each that has an equivariance error."""
-    for standing in standings:
-        if EQUIVARIANCE.key in standing.row.values:
-            standing.rank = 1 + sum(_order(other)[0] < _order(standing)[0] for other in standings)
-    mark_best([standing.row for standing in standings], columns)
-    return sorted(standings, key=_order)
+def _published(recipe: Recipe, columns: Sequence[Column]) -> list[BoardRow]:
+    other = recipe.unlike_the_papers and f"other {recipe.unlike_the_papers}"
+    return [
+        BoardRow(
+            row.method,
+            row.kind,
+            row.values,
+            status=marks.PUBLISHED,
+            unranked=other,
+            meanings={other: marks.OTHER_DATA} if other else {},
+        )
+        for row in published_rows(recipe.name, columns)
+    ]
 
 
-def _beside_baselines(
-    standings: Sequence[Standing], baselines: dict[str, Metrics], columns: Sequence[Column]
-) -> list[Standing]:
-    """Mark the standings that do not beat the blur, and return those of the baselines."""
-    mark_like_a_blur([standing.row for standing in standings], baselines)
-    return [Standing(row.name, row, "No training") for row in baseline_rows(baselines, columns)]
+def _blur(
+    baselines: Mapping[str, Metrics], columns: Sequence[Column], copy: str = ""
+) -> list[BoardRow]:
+    """Return the blur's row, if it is known. It uses no transition, so its errors are all one."""
+    if BLURRED_LAST not in baselines:
+        return []
+    metrics = baselines[BLURRED_LAST]
+    keys = (PREDICTION.key, EQUIVARIANCE.key, UNRELATED.key)
+    test = dict.fromkeys(keys, metrics["test"][PREDICTION.key])
+    values, remarks = averages([metrics | {"test": test}], columns), [NEAR_COPY] if copy else []
+    return [
+        BoardRow(
+            BLURRED_LAST, "baseline", values, remarks=remarks, copy=copy, unranked=marks.BASELINE
+        )
+    ]
 
 
-def _near_copy(
-    standings: list[Standing], baselines: dict[str, Metrics], columns: Sequence[Column]
-) -> Iterator[Standing]:
-    """Yield the rows on one near copy and then its own baselines, all named for the plots."""
-    for standing in [*standings, *_beside_baselines(standings, baselines, columns)]:
-        standing.row.name += f" ({NEAR_COPY})"
-        standing.row.remarks = list(dict.fromkeys([NEAR_COPY, *standing.row.remarks]))
-        yield standing
+def _rank(rows: Sequence[BoardRow], columns: Sequence[Column]) -> None:
+    """Rank the rows that have no reason to go unranked. Equal errors share a rank."""
+    for row in rows:
+        if not (row.unranked or row.has([EQUIVARIANCE])):
+            row.unranked = marks.NO_EQUIVARIANCE
+    ranked = [row for row in rows if not row.unranked]
+    for row in ranked:
+        row.rank = 1 + sum(rank_key(other)[0] < rank_key(row)[0] for other in ranked)
+    mark_best(ranked, columns)
 
 
 def _notes(
-    recipe: Recipe, tier: Tier, submitted: Sequence[Standing], has_published: bool
+    recipe: Recipe, tier: Tier, submitted: Sequence[BoardRow], has_published: bool
 ) -> Iterator[str]:
-    copies = (standing for standing in submitted if standing.copy)
-    for alike in grouped(copies, lambda standing: standing.runs[0].near_copy):
-        names = ", ".join(standing.name for standing in alike)
-        yield f"On a near copy ({names}): {str(alike[0].runs[0].near_copy).removesuffix('.')}."
+    copies = (row for row in submitted if row.copy)
+    for alike in grouped(copies, lambda row: row.results[0].near_copy):
+        names = ", ".join(row.name for row in alike)
+        yield f"On a near copy ({names}): {str(alike[0].results[0].near_copy).removesuffix('.')}."
     if has_published:
-        yield from reproduction_notes(standing.row for standing in submitted)
+        yield from reproduction_notes(submitted)
     if tier == "quick" and published(recipe.name):
         yield (
             "Quick rows have a smaller budget than the paper's, and may have other sources, "
@@ -257,40 +260,14 @@ def _notes(
         )
     if tier == "quick" and recipe.quick_notice():
         yield recipe.quick_notice()
-    if recipe.unlike_the_papers and has_published:
-        yield f"The published rows used other {recipe.unlike_the_papers}, so they have no rank."
     if recipe.CAVEAT:
         yield recipe.CAVEAT
-    yield from superseded_notes(standing.row for standing in submitted)
+    yield from superseded_notes(submitted)
 
 
-def _unbeaten(baselines: Sequence[Row], rows: Sequence[Row]) -> Row | None:
-    """Return the best baseline, if some of the rows predict and none of them does better."""
-    key = PREDICTION.key
-    rivals = [row for row in rows if key in row.values]
-    if not rivals:
-        return None
-    best = min([*baselines, *rivals], key=lambda row: row.values[key].mean)
-    return best if best.kind == "baseline" else None
-
-
-def _order(standing: Standing) -> tuple[float, ...]:
-    return rank_key(standing.row)
-
-
-def markdown_table(all_boards: Iterable[Board]) -> str:
-    """Return the text of TABLE.md, which has every board that has more than baselines."""
-    head = [
-        "# Leaderboard",
-        "`seqsym leaderboard build` writes this file. Rows are ranked by equivariance error, and "
-        "show the mean ± standard deviation over seeds.",
-        "\n".join(f"- {line}" for line in legend(ERRORS)),
-        "These words and marks describe the rows.",
-        "\n".join(f"- **{w}**: {text}" for w, text in (KINDS | MARKS | NETWORK_WORDS).items()),
-    ]
-    filled = (
-        markdown(board.sheet())
-        for board in all_boards
-        if any(s.row.kind != "baseline" for s in board.standings)
-    )
-    return "\n\n".join([*head, *filled]) + "\n"
+def key(rows: Sequence[BoardRow], columns: Sequence[Column] = ()) -> dict[str, str]:
+    """Return the meaning of each mark that a table of these rows and columns has."""
+    meanings = marks.MEANINGS | {word: text for row in rows for word, text in row.meanings.items()}
+    used = {word for row in rows for word in (row.status, row.unranked, *row.remarks)}
+    used |= {DASH for row in rows if row.has(columns) for c in columns if not row.has([c])}
+    return {word: text for word, text in meanings.items() if word in used} | network_words(rows)

@@ -5,6 +5,8 @@ Its entry, results/NAME.json, holds its runs. verified/NAME.json says which a ma
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +14,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstra
 
 from seqsym.bench.result import DataSummary, Result
 from seqsym.errors import SeqsymError
-from seqsym.files import content_key, write_file
+from seqsym.files import LOCK, content_key, locked, write_file
 from seqsym.report.rows import grouped
 from seqsym.settings import Record
 from seqsym.sources.source import SourceInfo
@@ -68,7 +70,7 @@ class SubmittedData(DataSummary):
 
 
 class SubmittedRun(Result):
-    """This is a run's result.json without its maps."""
+    """A run's result.json, without its maps."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -78,7 +80,7 @@ class SubmittedRun(Result):
     commit: Commit | None
     data: SubmittedData
     near_copy: Sentence | None = None
-    """If the run's source is a near copy of the standard one, this says how the two differ."""
+    """How the run's source differs from the standard one, if it is a near copy of that."""
 
     @property
     def place(self) -> tuple[str, str, str]:
@@ -90,7 +92,7 @@ class SubmittedRun(Result):
 
     @property
     def row_name(self) -> str:
-        """Return the name of the run's row, for its strip and its section of the entry's page."""
+        """Return the name of the run's row, for its picture and its section of the entry's page."""
         return "-".join(filter(None, (self.dataset, self.tier, self.place[2][:8])))
 
     def content_hash(self) -> str:
@@ -114,6 +116,8 @@ class Entry(Record):
     paper: Address | None = None
     code: Address | None = None
     weights: Address | None = None
+    code_files: dict[Sentence, Sentence] = {}  # noqa: RUF012
+    """The submitter's methods and networks as FILE.py:Class, by the names that the runs use."""
     runs: list[SubmittedRun] = Field(min_length=1, max_length=200)
 
     @classmethod
@@ -139,13 +143,30 @@ def on_few_lines(values: Any) -> str:
     return re.sub(r"\[\n[-+.,e\d\s]+]", lambda m: json.dumps(json.loads(m[0])), spread) + "\n"
 
 
+def require_leaderboard(folder: Path) -> None:
+    names = {path.name for path in folder.iterdir()} - {LOCK} if folder.is_dir() else None
+    if names is None or (names and not (folder / RESULTS).is_dir()):
+        raise SeqsymError(
+            f"{folder} is not a leaderboard. Give the folder that has {RESULTS}/ in it. "
+            "To start a new leaderboard, make an empty folder and give that."
+        )
+
+
+@contextmanager
+def editing(folder: Path) -> Iterator[None]:
+    """Hold a leaderboard's lock. A writer takes it before it reads what it will write back."""
+    require_leaderboard(folder)
+    with locked(folder, wait=True):
+        yield
+
+
 def entry_paths(folder: Path) -> list[Path]:
     return sorted((folder / RESULTS).glob("[!.]*"))
 
 
 def schema_text() -> str:
     schema = Entry.model_json_schema()
-    schema["properties"]["format_version"] = {"const": 2}
+    schema["properties"]["format_version"] = {"const": Entry.model_fields["format_version"].default}
     schema["required"].insert(0, "format_version")
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return json.dumps(dialect | schema, indent=1, ensure_ascii=False) + "\n"
@@ -160,6 +181,8 @@ class Check(BaseModel):
     commit: str | None
     fresh_seed: int | None = None
     """Fresh sequences of this seed agreed too. None means that only the public splits were used."""
+    readout_sha256: str | None = None
+    """The readout that drew the frames, for a method with no decoder."""
 
 
 class Verified(Record):
@@ -168,6 +191,16 @@ class Verified(Record):
     format_version: int = 2
     runs: dict[str, Check] = {}  # noqa: RUF012
     """Each check is keyed by the hash of its run in the entry, so an edited run loses its mark."""
+
+    def check_of(self, run: SubmittedRun) -> Check | None:
+        """Return the check that verifies a run.
+
+        None does if the run has scores that nothing can compute again, or if the check was made
+        without the run's own readout.
+        """
+        check = self.runs.get(run.content_hash())
+        holds = check and not run.superseded and check.readout_sha256 == run.readout_sha256
+        return check if holds else None
 
     def write_file(self, path: Path) -> None:
         write_file(path, self.model_dump_json(indent=1) + "\n")

@@ -1,8 +1,8 @@
 """These models say how a submitted run's scores must be laid out, and which numbers they allow."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from seqsym.bench.result import Result
 from seqsym.errors import SeqsymError
@@ -24,7 +24,7 @@ def _flattened(value: Any) -> list[Any]:
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False, gt=-LARGEST, lt=LARGEST)]
 Numbers = Annotated[list[Number], BeforeValidator(_flattened)]
-"""This is a number, or any nest of dicts and lists with only numbers in it."""
+"""A number, or any nest of dicts and lists with only numbers in it."""
 Errors = list[Annotated[Number, Field(ge=0)]]
 
 
@@ -44,7 +44,6 @@ class _Block(_Scores):
 class _TransitionProbe(_Scores):
     mean: Number
     factors: dict[str, Number]
-    definition: int = 1
 
 
 class _Split(_Scores):
@@ -58,6 +57,13 @@ class _Split(_Scores):
     later_error: Number = 0
     later_unrelated_error: Number = 0
     found: list[_Block] = []
+
+    @model_validator(mode="after")
+    def _has_a_chance_for_each_factor(self) -> Self:
+        # Tables and `verify` find a run's retrieval scores by the factors of its chances.
+        if self.retrieval.keys() != self.retrieval_chance.keys():
+            raise ValueError("should have the same factors in retrieval and retrieval_chance")
+        return self
 
 
 class _Metrics(BaseModel):

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from seqsym.baselines.method import declarations
-from seqsym.baselines.registry import OURS
+from seqsym.baselines.presets import Preset, load_preset
+from seqsym.baselines.registry import OURS, find_method
 from seqsym.baselines.untrained import BLURRED_LAST, UNTRAINED
 from seqsym.bench.config import PROTOCOL_VERSION, DataConfig
 from seqsym.bench.standard import PAPER_SEEDS, budget_departures, fingerprint_departures
@@ -21,9 +22,10 @@ from seqsym.leaderboard.entry import (
     Verified,
     entry_paths,
     read_verified,
+    require_leaderboard,
 )
 from seqsym.leaderboard.layout import ROUNDING, layout_problem
-from seqsym.leaderboard.strips import pictured, strip_path, strip_problems
+from seqsym.leaderboard.pictures import picture_path, picture_problems, pictured
 from seqsym.report.published import known_baselines, published_baselines
 from seqsym.report.rows import blur_error
 from seqsym.scores.errors import EQUIVARIANCE, PREDICTION, UNRELATED
@@ -38,11 +40,7 @@ def check(folder: Path, base: Path | None = None) -> list[Entry]:
     For a pull request, `base` is the leaderboard as it was before.
     """
     for given in filter(None, (folder, base)):
-        if not ((given / RESULTS).is_dir() or (given.is_dir() and not any(given.iterdir()))):
-            raise SeqsymError(
-                f"{given} is not a leaderboard. Give the folder that has {RESULTS}/ in it. "
-                "To start a new leaderboard, make an empty folder and give that."
-            )
+        require_leaderboard(given)
     entries, problems = dict[str, Entry](), []
     for path in entry_paths(folder):
         try:
@@ -56,11 +54,11 @@ def check(folder: Path, base: Path | None = None) -> list[Entry]:
             problems.append(f"{path}: the file must be named {RESULTS}/{entry.name}.json.")
         if entries.setdefault(entry.name.lower(), entry) is not entry:
             problems.append(f"{path}: the name {entry.name} is taken.")
-    problems += _other_baselines(entries.values())
-    if not problems:  # A strip is judged by its row, so the rows must be sound first.
-        problems += strip_problems(folder, entries.values())
+    problems += other_baselines(entries.values())
+    if not problems:  # A picture is judged by its row, so the rows must be sound first.
+        problems += picture_problems(folder, entries.values())
     if base and not problems:
-        problems += _verified_strips(entries.values(), folder, base)
+        problems += _verified_pictures(entries.values(), folder, base)
     if base:
         problems += [*_not_for_submitters(folder, base), *_taken_over(entries, base)]
     if problems:
@@ -70,7 +68,7 @@ def check(folder: Path, base: Path | None = None) -> list[Entry]:
     return list(entries.values())
 
 
-def _other_baselines(entries: Iterable[Entry]) -> Iterator[str]:
+def other_baselines(entries: Iterable[Entry]) -> Iterator[str]:
     """Find the runs whose baselines differ from the known ones, although their data is the same.
 
     Where we have not had a board's data, the first entry's scores of each baseline stand.
@@ -118,14 +116,14 @@ def _marks(path: Path) -> set[tuple[str, str]]:
     return {(key, mark.model_dump_json()) for key, mark in Verified.read_file(path).runs.items()}
 
 
-def _verified_strips(entries: Iterable[Entry], folder: Path, base: Path) -> Iterator[str]:
-    """Find the strips that have changed, although `verify` drew them and their runs stand."""
+def _verified_pictures(entries: Iterable[Entry], folder: Path, base: Path) -> Iterator[str]:
+    """Find the pictures of verified runs that are changed or gone."""
     for entry in entries:
         checked = read_verified(base, entry.name).runs
         for run in (run for run in pictured(entry) if run.content_hash() in checked):
-            new, old = (strip_path(place, entry.name, run) for place in (folder, base))
-            if new.exists() and not (old.exists() and old.read_bytes() == new.read_bytes()):
-                yield f"{new}: only a maintainer may change the strip of a verified run."
+            new, old = (picture_path(place, entry.name, run) for place in (folder, base))
+            if old.exists() and not (new.exists() and old.read_bytes() == new.read_bytes()):
+                yield f"{new}: only a maintainer may change the picture of a verified run."
 
 
 def _taken_over(entries: Mapping[str, Entry], base: Path) -> Iterator[str]:
@@ -154,18 +152,32 @@ def objections(entry: Entry) -> Iterator[str]:
 
 
 def _about_name(entry: Entry) -> Iterator[str]:
-    reserved, first = entry.name.lower(), entry.runs[0]
-    owner = reserved.removesuffix("-compact")
-    if reserved in UNTRAINED or (owner in OURS and first.method != owner):
+    """A built-in method's names each stand for one preset of it, on every board."""
+    name, first = entry.name.lower(), entry.runs[0]
+    owners = {f"{method}-{preset}": method for method in OURS for preset in get_args(Preset)}
+    owner = name if name in OURS else owners.get(name)
+    if name in UNTRAINED or owner not in (None, first.method):
         yield f"the name {entry.name} is taken by a built-in method"
+    elif owner and (names := set(map(_built_in_name, entry.runs))) != {name}:
+        right = names.pop() if len(names) == 1 else None
+        cure = f"name this entry {right}" if right else "choose a name of your own"
+        yield f"the name {entry.name} stands for another preset or network, so {cure}"
     if first.method in OURS and (first.source_sha256 or first.origin == "external"):
         yield f"{first.method} is the name of a built-in method, and these runs have other code"
-    others = {run.preset for run in entry.runs if run.tier == "paper"} - {None, "paper"}
-    if reserved in OURS and others:
-        yield (
-            f"on a paper-tier board the name {entry.name} is kept for the paper's preset, "
-            f"so name this entry {reserved}-{min(map(str, others))}"
-        )
+
+
+def _built_in_name(run: SubmittedRun) -> str | None:
+    """Return NAME or NAME-PRESET for a built-in method's run, if it has its preset's network."""
+    preset: Any = run.preset or "paper"  # A run of the authors' code names none.
+    if run.method not in OURS or preset not in get_args(Preset):
+        return None
+    if run.training_sequences == 0:  # With nothing to train, the preset makes no difference.
+        return run.method
+    network = run.setting("method", "network")
+    options = load_preset(find_method(run.method), run.tier, preset).options
+    if network != options.get("network", network):
+        return None
+    return run.method if preset == "paper" else f"{run.method}-{preset}"
 
 
 def _about_row(runs: Sequence[SubmittedRun]) -> Iterator[str]:
@@ -221,7 +233,8 @@ def _scores_in(metrics: Any, path: str = "") -> set[str]:
 
 def _about_run(run: SubmittedRun) -> Iterator[str]:
     is_only_source = 0 < len(run.other_sources) == len(run.reasons)
-    if run.format_version != 2 or run.protocol_version != PROTOCOL_VERSION:
+    known = SubmittedRun.model_fields["format_version"].default, PROTOCOL_VERSION
+    if (run.format_version, run.protocol_version) != known:
         yield f"format version {run.format_version} of protocol {run.protocol_version} is unknown"
     elif run.near_copy and (run.standard or run.data.standard or not is_only_source):
         yield (
@@ -257,7 +270,7 @@ def _about_cost(run: SubmittedRun) -> Iterator[str]:
     elif (steps, steps * batch) != (run.steps, run.training_sequences):
         yield (
             f"its settings make {steps:,} steps and {steps * batch:,} sequences, "
-            f"but it claims {run.steps} and {run.training_sequences}"
+            f"but it reports {run.steps} and {run.training_sequences}"
         )
     if not run.parameters:
         yield "its parameter count is missing"

@@ -1,6 +1,7 @@
 """The site shows the leaderboard and the manual as static pages, which need no network."""
 
 import io
+import math
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,6 @@ import torch
 
 from seqsym.baselines.presets import TIERS
 from seqsym.baselines.registry import OURS
-from seqsym.baselines.untrained import BLURRED_LAST
 from seqsym.bench.data import RunData
 from seqsym.console import notice
 from seqsym.errors import SeqsymError
@@ -22,26 +22,39 @@ from seqsym.generators.catalog import built_in, load_data
 from seqsym.generators.data import Locations
 from seqsym.generators.preview import animation, as_levels, save_preview
 from seqsym.generators.recipe import Recipe
-from seqsym.leaderboard.board import HEADLINE, KINDS, TABLE, Board, Standing, markdown_table
+from seqsym.leaderboard.board import HEADLINE, PROBES, Board, BoardRow, key
 from seqsym.leaderboard.entry import SCHEMA, schema_text
+from seqsym.leaderboard.marks import PUBLISHED, STATUSES
+from seqsym.leaderboard.overview import overview
+from seqsym.leaderboard.pictures import (
+    first_finished,
+    labels,
+    read_picture,
+    times,
+    why_never_pictured,
+)
 from seqsym.leaderboard.pretrained import pretrained, shipped
-from seqsym.leaderboard.strips import labels, pictured, read_strip, times
+from seqsym.leaderboard.table import TABLE, markdown_table
 from seqsym.report import charts, sheets
 from seqsym.report.films import png
 from seqsym.report.page import CAPTIONS, Picture, templates
 from seqsym.report.published import CITATION
-from seqsym.report.reproduce import command_parts
-from seqsym.report.rows import BESIDE, LIKE_A_BLUR, Value, grouped
-from seqsym.scores.errors import EQUIVARIANCE, ERRORS, FAR, PREDICTION
+from seqsym.report.reproduce import command_parts, placeholders
+from seqsym.report.rows import LIKE_A_BLUR, NEAR_COPY, Row, grouped
+from seqsym.report.tables import Table
+from seqsym.scores.errors import ERRORS, FAR
 from seqsym.scores.model import ScoredModel, scoring
-from seqsym.scores.probes import TRANSITION_PROBE
+from seqsym.scores.score import Column
 from seqsym.sources.download import without_downloads
 from seqsym.sources.source import SAMPLE, Unavailable
 
 MARK = ".seqsym-site"
-"""This file marks a folder as the site, and lists the files that the last build wrote."""
+"""Marks a folder as the site, and lists the files that the last build wrote."""
 MANUAL = "manual"
 MAIN_BOARD = ("mnist", "paper")
+SIDE_SCORES = ("unseen", "retrieval", "probes")
+MOST_METHODS = 6
+"""A plot has the best row of this many methods. With more, its lines cannot be told apart."""
 PAPER = "https://arxiv.org/abs/2210.05972"
 
 
@@ -82,21 +95,20 @@ def _build_manual(folder: Path) -> None:
 def _pages(boards: Sequence[Board], repository: str | None, manual: bool) -> dict[str, str]:
     environment = templates("seqsym.leaderboard")
     environment.globals |= {
-        "kinds": KINDS,
+        "statuses": STATUSES,
         "manual_page": _manual_page if manual else lambda _: None,
         "sheets": sheets,
-        "command_parts": command_parts,
+        "key": key,
         "page": _page,
-        "strip_of": _strip,
-        "overview_error": _overview_error,
+        "filled": _filled,
         "repository": repository,
         "manual": manual,
         "paper": {"citation": CITATION, "address": PAPER},
-        "errors": HEADLINE,
-        "errors_legend": sheets.legend(ERRORS),
+        "headline": HEADLINE,
+        "errors_legend": " ".join(sheets.legend(ERRORS)),
     }
     datasets = grouped(boards, lambda board: board.recipe.name)
-    main = next((b for b in boards if (b.recipe.name, b.table.tier) == MAIN_BOARD), None)
+    main = next((b for b in boards if (b.recipe.name, b.tier) == MAIN_BOARD), None)
     render = environment.get_template
     pages = {"index.html": render("index.html").render(datasets=datasets, main=main, film=_film())}
     for tiers in datasets:
@@ -105,56 +117,39 @@ def _pages(boards: Sequence[Board], repository: str | None, manual: bool) -> dic
             pages[_page(board)] = render("board.html").render(
                 board=board,
                 tiers=tiers,
-                panels=[
-                    p for p in board.table.panels if p.topic in ("retrieval", "unseen", "probes")
-                ],
+                panels=[p for p in board.panels if p.topic in SIDE_SCORES and board.having(p)],
                 plots=list(_plots(board)),
                 preview=preview,
             )
-    placed = [(board, s) for board in boards for s in board.standings if s.entry]
-    with_weights = {(name, run.row_name): run for name, run, _ in shipped()}
-    for rows in grouped(placed, lambda row: row[1].name):
+    placed = [(board, row) for board in boards for row in board.submitted]
+    with_weights = {(name, run.content_hash()) for name, run, _ in shipped()}
+    for rows in grouped(placed, lambda pair: pair[1].name):
         first = rows[0][1]
         pages[f"entry-{first.name}.html"] = render("entry.html").render(
             entry=first.entry,
             rows=rows,
-            headline=(*HEADLINE, TRANSITION_PROBE),
-            related=sorted({s.name for _, s in placed if s.method == first.method} - {first.name}),
-            shipped={
-                standing.anchor: run
-                for _, standing in rows
-                if (run := with_weights.get((first.name, standing.anchor))) in standing.runs
-            },
+            probes=PROBES,
+            related=sorted({r.name for _, r in placed if r.method == first.method} - {first.name}),
+            with_weights=with_weights,
+            picture_of=_picture,
+            why_no_picture=_why_no_picture,
+            command_parts=command_parts,
+            placeholders=placeholders,
         )
-    overviews = [_overview(boards, tier) for tier in reversed(TIERS)]
+    overviews = [overview(boards, tier) for tier in reversed(TIERS)]
+    shown = [row for one in overviews for row in one.rows]
+    words = {PUBLISHED, *(row.unranked for row in shown)}
     pages["methods.html"] = render("methods.html").render(
-        overviews=overviews, like_a_blur=LIKE_A_BLUR, beside=BESIDE
+        overviews=overviews,
+        like_a_blur=LIKE_A_BLUR,
+        meanings={word: meaning for word, meaning in key(shown).items() if word in words},
     )
     return pages
 
 
-def _overview(boards: Sequence[Board], tier: str) -> dict[str, Any]:
-    """Arrange a tier's rows as a table of methods by dataset, with the blur as its last line."""
-    cells = [
-        (board, standing)
-        for board in boards
-        for standing in board.standings
-        if board.table.tier == tier and _overview_error(standing)
-    ]
-    filled = {board.title for board, standing in cells if standing.row.kind != "baseline"}
-    shown = [board for board in boards if board.title in filled]
-
-    def order(standing: Standing) -> tuple[Any, ...]:
-        return standing.row.kind == "baseline", standing.method, bool(standing.entry), standing.name
-
-    lines = grouped(sorted(cells, key=lambda cell: order(cell[1])), lambda cell: order(cell[1]))
-    return {"tier": tier, "boards": shown, "lines": lines}
-
-
-def _overview_error(standing: Standing) -> Value | None:
-    """Return a row's equivariance error. For the blur, return the one error that it has."""
-    column = PREDICTION if standing.name == BLURRED_LAST and not standing.entry else EQUIVARIANCE
-    return standing.row.values.get(column.key)
+def _filled(columns: Sequence[Column], rows: Sequence[BoardRow]) -> list[Column]:
+    """Leave out the columns that would be all dashes."""
+    return [column for column in columns if any(row.has([column]) for row in rows)]
 
 
 def _plots(board: Board) -> Iterator[Picture]:
@@ -164,29 +159,42 @@ def _plots(board: Board) -> Iterator[Picture]:
         "long": "These are the sequences of the long split, and not the table's, so a line need "
         "not start at its row's score.",
     }
+    curves = [p for p in board.panels if p.topic == "horizons" and any(c.shown for c in p.columns)]
     for split, caption in captions.items():
-        panels = [p for p in board.table.panels if p.columns and p.columns[0].path[0] == split]
-        if plot := charts.horizons(board.table, panels) if panels else None:
-            yield Picture.of(plot, f"{CAPTIONS['horizons']} {caption}")
+        for panel in (panel for panel in curves if panel.columns[0].path[0] == split):
+            rows = [row for row in board.rows if row.has(panel.columns[1:])]
+            methods = [row for row in rows if row.kind != "baseline"]
+            best = [alike[0] for alike in grouped(methods, lambda row: (row.method, row.kind))]
+            plotted = best[:MOST_METHODS] + [row for row in rows if row.kind == "baseline"]
+            some = " Only the leading methods are drawn." if len(plotted) < len(rows) else ""
+            table = Table(board.recipe.name, board.tier, [], [panel], [*map(_line, plotted)], [])
+            if plot := charts.horizons(table, [panel]):
+                yield Picture.of(plot, f"{CAPTIONS['horizons']} {caption}{some}")
 
 
-def _manual_page(standing: Standing) -> str | None:
+def _line(row: BoardRow) -> Row:
+    """Return a row under the name that it has in a plot's legend."""
+    detail = " (published)" if row.kind == "published" else f" ({NEAR_COPY})" if row.copy else ""
+    return Row(row.name + detail, row.kind, row.values, row.results, method=row.method)
+
+
+def _manual_page(row: BoardRow) -> str | None:
     """Return the place in the manual that describes a row's method, if that is one of seqsym's."""
-    if standing.row.kind == "baseline":
+    if row.kind == "baseline":
         return f"{MANUAL}/scores.html#the-baselines"
-    is_ours = standing.method in OURS and not any(run.origin == "external" for run in standing.runs)
-    return f"{MANUAL}/methods.html#{standing.method}" if is_ours else None
+    is_ours = row.method in OURS and not any(run.origin == "external" for run in row.results)
+    return f"{MANUAL}/methods.html#{row.method}" if is_ours else None
 
 
 def _page(board: Board) -> str:
-    return f"{board.recipe.name}-{board.table.tier}.html"
+    return f"{board.recipe.name}-{board.tier}.html"
 
 
 def _film() -> Picture | None:
     """Return a film of the sample's digits, by the shipped model with the lowest far error."""
     if not (models := [(name, run) for name, run, _ in shipped() if run.dataset in built_in()]):
         return None
-    name, run = min(models, key=lambda model: FAR.read(model[1].metrics) or 0)
+    name, run = min(models, key=lambda model: FAR.read(model[1].metrics) or math.inf)
     data = RunData(built_in()[run.dataset], Locations(SAMPLE))
     model = ScoredModel(pretrained(name, run.dataset), name, data.task.context, torch.device("cpu"))
     truth = model.frames(data.required("long"), range(6))
@@ -202,18 +210,23 @@ def _film() -> Picture | None:
     return Picture.embedded(file.getvalue(), caption, scale=1)
 
 
-def _strip(standing: Standing) -> dict[str, Any] | None:
-    """Return a row's strip with its labels. It is encoded anew, so only pixels are published."""
-    if not (standing.strip and standing.entry):
+def _picture(row: BoardRow) -> dict[str, Any] | None:
+    """Return a row's picture with its labels. It is encoded anew, so only pixels are published."""
+    if not row.picture:
         return None
-    run = next(run for run in pictured(standing.entry) if run in standing.runs)
-    image = read_strip(standing.strip, run)
-    picture = Picture.embedded(png(image), "", scale=1)
-    return {"picture": picture, "run": run, "labels": labels(image, run), "times": times(run)}
+    run = first_finished(row.results)
+    image = read_picture(row.picture, run)
+    source = Picture.embedded(png(image), "").source
+    return {"source": source, "run": run, "labels": labels(image, run), "times": times(run)}
+
+
+def _why_no_picture(row: BoardRow) -> str:
+    why = why_never_pictured(first_finished(row.results))
+    return why or "it was submitted without one"
 
 
 def _preview(recipe: Recipe) -> Picture | None:
-    """Return film strips of a dataset, from the sample or from a source that is in the cache."""
+    """Return some sequences of a dataset, from the sample or from a source that is in the cache."""
     if (drawn := LEADERBOARD / "previews" / f"{recipe.name}.png").exists():
         return Picture.embedded(
             drawn.read_bytes(), "Sequences of the sample that stands in for it."
@@ -226,6 +239,6 @@ def _preview(recipe: Recipe) -> Picture | None:
     except Unavailable:
         return None
     with TemporaryDirectory() as scratch:
-        save_preview(data.split("test"), path := Path(scratch) / "strip.png", count=4)
+        save_preview(data.split("test"), path := Path(scratch) / "preview.png", count=4)
         origin = " of the embedded sample" if recipe.HAS_SAMPLE else ""
         return Picture.embedded(path.read_bytes(), f"Two test pairs{origin}. A pair moves alike.")

@@ -1,19 +1,21 @@
 """Submitting turns finished runs into an entry, and writes it into a leaderboard."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from seqsym.bench.config import Config
 from seqsym.bench.result import Result
+from seqsym.console import notice
 from seqsym.errors import SeqsymError
-from seqsym.files import INSTALLED, LEADERBOARD, write_file
+from seqsym.files import INSTALLED, LEADERBOARD, cache_dir, locked, write_file
 from seqsym.generators.catalog import built_in
-from seqsym.leaderboard.board import TABLE, Board, boards, markdown_table
-from seqsym.leaderboard.entry import RESULTS, Entry, SubmittedRun, Verified, verified_path
-from seqsym.leaderboard.rules import check, objections
-from seqsym.leaderboard.strips import STRIPS, pictured
+from seqsym.leaderboard.board import Board, boards
+from seqsym.leaderboard.entry import RESULTS, Entry, SubmittedRun, Verified, editing, verified_path
+from seqsym.leaderboard.pictures import PICTURES, pictured
+from seqsym.leaderboard.rules import check, objections, other_baselines
+from seqsym.leaderboard.table import TABLE, board_sheets, markdown_table
 from seqsym.report.formats import text
-from seqsym.report.rows import BESIDE
 from seqsym.settings import validate
 
 
@@ -43,7 +45,20 @@ def make_entry(
         for result in results
     ]
     once = [run for number, run in enumerate(runs) if run not in runs[:number]]
-    return _sound(validate(Entry, {**about, "runs": once}, "the entry"))
+    return validate(Entry, {**about, "code_files": _code_files(results), "runs": once}, "the entry")
+
+
+def _code_files(results: Sequence[Result]) -> dict[str, str]:
+    """Say where the user's code lies below the current folder. Of others, give the file's name."""
+    found = {}
+    for result in (result for result in results if (result.folder / Config.FILE).exists()):
+        config = Config.read(result.folder)
+        named = ((config.method, config.code), (str(config.options.get("network")), config.network))
+        for name, code in named:
+            if code and code.reference:
+                path = Path(_near(Path(code.reference)))
+                found[name] = path.name if path.is_absolute() else path.as_posix()
+    return found
 
 
 def _how_it_differs(result: Result, said: str | None) -> str | None:
@@ -54,10 +69,38 @@ def _how_it_differs(result: Result, said: str | None) -> str | None:
     return known.get(result.other_sources[0], said) if result.other_sources else said
 
 
-def _sound(entry: Entry) -> Entry:
-    if reasons := [f"{why}." for why in objections(entry)]:
-        raise SeqsymError("\n".join(["These runs cannot be submitted.", *reasons]))
-    return entry
+def submit(
+    entry: Entry, picture_of: Callable[[SubmittedRun], bytes], folder: Path | None, update: bool
+) -> Iterator[str]:
+    """Write the entry and its rows' pictures, and tell where it ranks and what is left to do."""
+    loose = folder is None and INSTALLED  # An installed package's files must stay as they are.
+    folder = folder or LEADERBOARD
+    path = Path(f"{entry.name}.json") if loose else folder / RESULTS / f"{entry.name}.json"
+    pictures = Path(f"{entry.name}-{PICTURES}") if loose else folder / PICTURES / entry.name
+    with locked(cache_dir() / "submit", wait=True) if loose else editing(folder):
+        others = {other.name.lower(): other for other in check(folder)}
+        old = others.pop(entry.name.lower(), None)
+        if (old or path.exists()) and not (update and (old or entry).name == entry.name):
+            place = f"by {path}" if path.exists() else "on the leaderboard"
+            raise SeqsymError(
+                f"The name {entry.name} is taken, {place}. Choose another; "
+                "or, if that entry is yours, give its exact name and --update."
+            )
+        old = Entry.load(path) if path.exists() else old
+        whole = _updated(old, entry) if old else entry
+        _refuse_unless_sound(whole, others.values())
+        changes = _picture_changes(entry, old, pictures, picture_of)
+        write_entry(whole, path)
+        for file, content in changes.items():
+            if content:
+                write_file(file, content)
+            else:
+                file.unlink(missing_ok=True)
+        everything = boards([*others.values(), whole], folder)
+        if not loose:
+            write_file(folder / TABLE, markdown_table(everything))
+    yield from _ranks(entry, everything)
+    yield from _next_steps(entry.name, path, pictures, None if loose else folder)
 
 
 def _updated(old: Entry, new: Entry) -> Entry:
@@ -65,67 +108,63 @@ def _updated(old: Entry, new: Entry) -> Entry:
     if (method := old.runs[0].method) != new.runs[0].method:
         raise SeqsymError(f"An entry is one method, and {old.name} is {method}. Choose a new name.")
     given = {run.place for run in new.runs}
-    kept = [run for run in old.runs if run.place not in given]
-    changes = new.model_dump(exclude_none=True, exclude={"runs", "keeps_name"}) | {
-        "runs": kept + new.runs
-    }
-    return _sound(old.model_copy(update=changes))
+    words = {key: value for key, value in new if value is not None and key != "keeps_name"}
+    runs = [*(run for run in old.runs if run.place not in given), *new.runs]
+    merged = {"code_files": old.code_files | new.code_files, "runs": runs}
+    return validate(Entry, dict(old) | words | merged, "the entry")
 
 
-def submit(
-    entry: Entry, strips: Mapping[str, bytes], folder: Path | None, update: bool = False
-) -> Iterator[str]:
-    """Write the entry and its rows' strips, and tell where it ranks and what is left to do."""
-    loose = folder is None and INSTALLED
-    folder = folder or LEADERBOARD
-    path = Path(f"{entry.name}.json") if loose else folder / RESULTS / f"{entry.name}.json"
-    others = {other.name.lower(): other for other in check(folder)}
-    old = others.pop(entry.name.lower(), None)
-    if (old or path.exists()) and not (update and (old or entry).name == entry.name):
-        place = f"by {path}" if path.exists() else "on the leaderboard"
-        raise SeqsymError(
-            f"The name {entry.name} is taken, {place}. Choose another; "
-            "or, if that entry is yours, give its exact name and --update."
-        )
+def _refuse_unless_sound(entry: Entry, others: Iterable[Entry]) -> None:
+    reasons = [f"{why}." for why in objections(entry)] or list(other_baselines([*others, entry]))
+    if reasons:
+        raise SeqsymError("\n".join(["These runs cannot be submitted.", *reasons]))
+
+
+def _picture_changes(
+    new: Entry, old: Entry | None, folder: Path, picture_of: Callable[[SubmittedRun], bytes]
+) -> dict[Path, bytes | None]:
+    """Return the new content of each picture that changes, with None for one that must go."""
+    changes: dict[Path, bytes | None] = {folder / f"{run.row_name}.png": None for run in new.runs}
+    before = {run.content_hash() for run in old.runs} if old else set()
+    for run in pictured(new):
+        path = folder / f"{run.row_name}.png"
+        if run.content_hash() in before and path.exists():  # `verify` may have drawn this one.
+            del changes[path]
+            continue
+        try:
+            changes[path] = picture_of(run)
+        except SeqsymError as error:
+            notice(f"{run.title}: its row will have no picture of its predictions. {error}")
+    return changes
+
+
+def _ranks(entry: Entry, everything: Iterable[Board]) -> Iterator[str]:
+    """Yield each board on which these runs have a row, and that row's rank."""
     submitted = {run.place for run in entry.runs}
-    pictures = Path(f"{entry.name}-{STRIPS}") if loose else folder / STRIPS / entry.name
-    replaced = {run.row_name for run in entry.runs}
-    if old := Entry.load(path) if path.exists() else old:
-        # A row that comes again with the same runs keeps its strip, which `verify` may have drawn.
-        before = {run.content_hash() for run in old.runs}
-        same = {run.row_name for run in pictured(entry) if run.content_hash() in before}
-        replaced -= {name for name in same if (pictures / f"{name}.png").exists()}
-        entry = _updated(old, entry)
-    write_entry(entry, path)
-    for name in replaced:
-        if name in strips:
-            write_file(pictures / f"{name}.png", strips[name])
-        else:
-            (pictures / f"{name}.png").unlink(missing_ok=True)
-    everything = boards([*others.values(), entry], folder) if loose else refresh(folder)
-
     for board in everything:
-        for standing in board.standings:
-            if standing.name != entry.name or not any(r.place in submitted for r in standing.runs):
-                continue
-            count = sum(other.rank is not None for other in board.standings)
-            place = f"would rank {standing.rank} of {count}" if standing.rank else "has no rank"
-            place += " by equivariance error"
-            if aside := [r for r in standing.row.remarks if r in BESIDE]:
-                place = f"has no rank, and stands beside the ranking: {', '.join(aside)}"
-            yield f"{text(board.sheet())}\n{entry.name} {place}.\n"
-    target = f"leaderboard/{RESULTS}/{path.name}"
-    files = [target, f"leaderboard/{TABLE}"] if loose else [_near(path), _near(folder / TABLE)]
-    if pictures.exists():
-        files.append(f"leaderboard/{STRIPS}/{entry.name}" if loose else _near(pictures))
-    if loose:
-        also = f", and the files of {pictures} go in {files[-1]}" if pictures.exists() else ""
-        yield f"Wrote {path}. It goes in {target} of your fork of seqsym{also}. Then, there:"
-        yield "  seqsym leaderboard build"
-    else:
+        for row in board.submitted:
+            if row.name == entry.name and row.results[0].place in submitted:
+                count = sum(other.rank is not None for other in board.rows)
+                ranked = f"would rank {row.rank} of {count} by equivariance error"
+                place = ranked if row.rank else f"is unranked: {row.unranked}"
+                tables = "\n\n".join(map(text, board_sheets(board)))
+                yield f"{tables}\n\n{entry.name} {place}.\n"
+
+
+def _next_steps(name: str, path: Path, pictures: Path, folder: Path | None) -> Iterator[str]:
+    """Say how to send in an entry. With no `folder`, it was written outside any leaderboard."""
+    if folder:
+        files = [_near(file) for file in (path, folder / TABLE, pictures) if file.exists()]
         yield f"Wrote {_near(path)}. To send it in, from your fork of seqsym:"
-    yield f"  git switch -c add-{entry.name}\n  git add {shlex.join(files)}"
-    yield f"  git commit -m 'Add {entry.name} to the leaderboard'\n  git push -u origin HEAD"
+    else:
+        files, also = [f"leaderboard/{RESULTS}/{path.name}", f"leaderboard/{TABLE}"], ""
+        if pictures.exists():
+            files.append(f"leaderboard/{PICTURES}/{name}")
+            also = f", and the files of {pictures} go in {files[-1]}"
+        yield f"Wrote {path}. It goes in {files[0]} of your fork of seqsym{also}. Then, there:"
+        yield "  seqsym leaderboard build"
+    yield f"  git switch -c add-{name}\n  git add {shlex.join(files)}"
+    yield f"  git commit -m 'Add {name} to the leaderboard'\n  git push -u origin HEAD"
     yield "Then open a pull request."
 
 
@@ -142,7 +181,8 @@ def _near(path: Path) -> str:
 
 def refresh(folder: Path) -> list[Board]:
     """Bring the Markdown table up to date, and return the boards."""
-    everything = boards(check(folder), folder)
-    (folder / RESULTS).mkdir(exist_ok=True)  # A new leaderboard is known by this folder.
-    write_file(folder / TABLE, markdown_table(everything))
+    with editing(folder):
+        everything = boards(check(folder), folder)
+        (folder / RESULTS).mkdir(exist_ok=True)  # A new leaderboard is known by this folder.
+        write_file(folder / TABLE, markdown_table(everything))
     return everything

@@ -50,7 +50,7 @@ def published_rows(dataset: str, columns: Sequence[Column]) -> list[Row]:
                     if len(curve) == recipe.lengths.test - recipe.context:
                         values[column.key] = Value(fmean(value.mean for value in curve))
         if values:
-            rows.append(Row(f"{method} (published)", "published", values))
+            rows.append(Row(f"{method} (published)", "published", values, method=method))
     return rows
 
 

@@ -23,34 +23,29 @@ READ_OUT = "read out"
 REMARKS = {
     READ_OUT: "The method has no decoder, so its frames are drawn by one that seqsym trained on "
     "its frozen features. Its errors include whatever that readout cannot draw.",
-    HAND_MADE: "The method's account of the motion is written by hand for this dataset, so the row "
-    "stands beside the ranking.",
+    HAND_MADE: "The method's account of the motion is written by hand, so the row is unranked.",
     GIVEN_THE_MOTION: "The method gets the true actions in training and in scoring, so the row "
-    "stands beside the ranking.",
-    NOT_TRAINED: "The method saw no training sequence and declares no pretraining, so it did not "
-    "learn its motion from frames, and the row stands beside the ranking.",
+    "is unranked.",
+    NOT_TRAINED: "The method saw no training sequence and declares no pretraining, so the row is "
+    "unranked.",
     NEAR_COPY: "The source is a resized, compressed or redrawn copy of the standard one, so the "
-    "row stands beside the ranking. Rows on one copy are in order among themselves.",
+    "row is unranked. Rows on one copy are in order among themselves.",
     LIKE_A_BLUR: "The row's equivariance error, or its prediction error if it has none, is not "
     f"under the error of {BLURRED_LAST}, which sees no motion.",
 }
-"""These remarks may stand beside a row's scores, and each has this explanation."""
 UNRANKED = {"hand-made": HAND_MADE, "actions": GIVEN_THE_MOTION}
 """A method that declares one of these keys did not learn its motion from frames. Its row gets the
 remark, and no rank."""
-BESIDE = (NEAR_COPY, *UNRANKED.values(), NOT_TRAINED)
-"""A row with one of these remarks stands beside the ranking."""
 NETWORK_WORDS = {
-    "resnet": "This is the paper's residual network.",
-    "compact": "This is seqsym's own network for a CPU, which is far smaller than the paper's.",
-    "small": "This is a plain network of strided convolutions, for quick runs on a CPU.",
+    "resnet": "The paper's residual network.",
+    "compact": "A network for a CPU, which is far smaller than the paper's.",
+    "small": "A plain network of strided convolutions, for quick runs on a CPU.",
     "centred": "The network shifts each frame's centre of mass to the middle. That is a prior "
     "about translation, which the paper's network lacks.",
     "background path": "The network learns a mask of the moving object, and passes the other "
     "pixels round the latent. That is a prior about still backgrounds, which the paper's network "
     "lacks.",
 }
-"""These words may describe a row's network, and each has this explanation."""
 
 Item = TypeVar("Item")
 
@@ -68,11 +63,15 @@ class Row:
     """The values are keyed by their column's key. A score that the row lacks is absent."""
     results: Sequence[Result] = ()
     best: set[str] = field(default_factory=set)
-    """These are the keys of the columns in which the row is the best."""
+    """The keys of the columns in which the row is the best."""
     remarks: list[str] = field(default_factory=list)
+    method: str = ""
+    """The method's own name, without what `name` adds to it for readers."""
 
     def __post_init__(self) -> None:
-        self.remarks += self._why_not_learnt()
+        self.method = self.method or (self.results[0].method if self.results else self.name)
+        if self.why_not_learnt:
+            self.remarks.append(self.why_not_learnt)
         if any(result.readout_sha256 for result in self.results):
             self.remarks.append(READ_OUT)
 
@@ -82,12 +81,14 @@ class Row:
 
     @property
     def learnt_its_motion(self) -> bool:
-        return not self._why_not_learnt()
+        return not self.why_not_learnt
 
-    def _why_not_learnt(self) -> list[str]:
-        declared = [UNRANKED[word] for word in self.declares if word in UNRANKED]
+    @property
+    def why_not_learnt(self) -> str:
+        """The remark that says why the row did not learn its motion from frames, or ""."""
         is_untrained = self.sequences == 0 and "pretraining" not in self.declares
-        return declared or ([NOT_TRAINED] if is_untrained else [])
+        declared = (remark for word, remark in UNRANKED.items() if word in self.declares)
+        return next(declared, NOT_TRAINED if is_untrained else "")
 
     @property
     def seeds(self) -> list[int]:
@@ -242,7 +243,7 @@ def rank_key(row: Row) -> tuple[float, ...]:
     return tuple(row.values.get(key, (math.inf,))[0] for key in keys)
 
 
-def mark_best(rows: list[Row], columns: Sequence[Column]) -> None:
+def mark_best(rows: Sequence[Row], columns: Sequence[Column]) -> None:
     """Mark the best of these rows in each column where they differ."""
     for column in columns:
         rivals = [row for row in rows if column.key in row.values]

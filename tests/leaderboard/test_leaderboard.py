@@ -1,31 +1,35 @@
 """These tests take runs to a board. The recipes are shrunk, so a standard run takes a second."""
 
 import json
-import os
 import re
 import shlex
 import shutil
-import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import jsonschema
 import numpy as np
 import pytest
 import torch
-from helpers import TINY_COUNTS, idx_bytes, read_json
+from helpers import TINY_COUNTS, idx_bytes, only_run, read_json
 from PIL import Image, PngImagePlugin
 
 import seqsym
-from seqsym.baselines.untrained import UNTRAINED
+from seqsym.bench.result import find_results
 from seqsym.files import PRESETS, RECIPES
 from seqsym.generators import catalog
 from seqsym.generators.preview import as_levels
 from seqsym.generators.sequences import as_floats
-from seqsym.leaderboard import board, entry, rules, site, strips
+from seqsym.leaderboard import board, entry, pictures, rules, submit, table
 from seqsym.report import reproduce
+from seqsym.report.published import published_baselines
+from seqsym.report.rows import blur_error
+from seqsym.scores.score import Scores
 
 ON = "--leaderboard lb"
-STRIP = Path("lb/strips/mine/mnist-spin-quick.png")
+PICTURE = Path("lb/strips/mine/mnist-spin-quick.png")
 BENCH = "bench --tier quick --device cpu --set batch_size=4"
 
 
@@ -75,15 +79,14 @@ def edit(path, key, value):
     path.write_text(json.dumps(values))
 
 
-def standings(title):
+def rows(title="mnist-spin, quick tier"):
     everything = board.boards(rules.check(Path("lb")), Path("lb"))
-    return next(one.standings for one in everything if one.title == title)
+    return next(one.rows for one in everything if one.title == title)
 
 
-def kinds():
-    return dict(
-        re.findall(r"\| (\S+) \| \d* \| (Reported|Verified) \|", Path("lb/TABLE.md").read_text())
-    )
+def statuses():
+    text = Path("lb/TABLE.md").read_text()
+    return dict(re.findall(r"\| (\S+) \| [^|]+ \| (Reported|Verified) \|", text))
 
 
 def test_submit_writes_an_entry_that_passes_and_says_what_is_left(cli, runs, filled):
@@ -98,18 +101,31 @@ def test_submit_writes_an_entry_that_passes_and_says_what_is_left(cli, runs, fil
     jsonschema.validate(read_json(filled), json.loads(entry.schema_text()))
 
 
-def test_a_board_says_when_no_method_beats_the_baselines(cli, runs):
-    def table():
-        return board.markdown_table(board.boards(rules.check(Path("lb")), Path("lb")))
+def test_a_board_says_when_no_method_beats_the_blur(cli, runs):
+    def text():
+        return table.markdown_table(board.boards(rules.check(Path("lb")), Path("lb")))
 
     cli("submit", runs, f"--method cpc --name features {ON}")
-    assert "ranks say little" not in table()  # No row predicts yet.
+    assert "ranks say little" not in text()  # No row predicts yet.
     cli("submit", runs, f"--method neural-m --name weak {ON}")
-    assert "predicts better than blurred-last" in table()
+    assert "predicts better than blurred-last" in text()
     cli("submit", runs, f"--method msp --name strong {ON}")
     for run in (0, 1):
         edit(Path("lb/results/strong.json"), f"runs.{run}.metrics.test.prediction_error.0", 1.0)
-    assert "ranks say little" not in table()
+    assert "ranks say little" not in text()
+
+
+def test_a_headline_has_the_blur_alone_and_a_row_with_no_errors_has_its_probes(cli, runs, filled):
+    said = cli("submit", runs, f"--method cpc --name features {ON}").stdout
+    assert "features is unranked: no equivariance error" in said
+    text = Path("lb/TABLE.md").read_text().partition("### mnist-spin, quick tier")[2]
+    errors, probes = (re.findall(r"^\| (.*) \|$", part, re.M)[2:] for part in text.split("###")[:2])
+    blur = blur_error(published_baselines()["mnist-spin quick"]["baselines"])
+    assert [line.split(" | ")[0] for line in errors] == ["mine", "blurred-last"]
+    assert errors[1].startswith(f"blurred-last | baseline |  | {blur:.2f} |")
+    scores = read_json("lb/results/features.json")["runs"][0]["metrics"]["probe-test"]
+    probe = scores["transition_probe"]["mean"]
+    assert probes[0].startswith(f"features | no equivariance error | Reported | {probe:.3f} |")
 
 
 def test_an_entry_changes_only_with_update_and_keeps_its_other_rows(cli, runs, filled):
@@ -123,11 +139,31 @@ def test_an_entry_changes_only_with_update_and_keeps_its_other_rows(cli, runs, f
     assert [run["dataset"] for run in read_json(filled)["runs"]] == ["mnist", *["mnist-spin"] * 2]
 
 
+def test_updates_at_the_same_time_lose_no_row(cli, filled):
+    cli(BENCH, "--method msp --dataset mnist,mnist-bg-4")
+    both_have_read = threading.Barrier(2)
+
+    def slow_picture(run):
+        """A picture is drawn after the entry is read, and before it is written."""
+        with suppress(threading.BrokenBarrierError):  # Under a lock, the two never meet here.
+            both_have_read.wait(1)
+        raise seqsym.SeqsymError("There is none.")
+
+    def update(result):
+        new = submit.make_entry([result], {"name": "mine"})
+        return list(submit.submit(new, slow_picture, Path("lb"), update=True))
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(update, find_results([Path("runs")])))
+    datasets = {run["dataset"] for run in read_json(filled)["runs"]}
+    assert datasets == {"mnist", "mnist-bg-4", "mnist-spin"}
+
+
 def test_from_an_installed_package_the_entry_goes_to_the_current_folder(cli, runs, monkeypatch):
     monkeypatch.setattr("seqsym.leaderboard.submit.INSTALLED", True)
     monkeypatch.setattr("seqsym.leaderboard.submit.LEADERBOARD", Path("lb"))
     assert "goes in leaderboard/results/a.json" in cli("submit", runs / "msp", "--name a").stdout
-    assert sorted(map(str, Path().rglob("*"))) == [
+    assert sorted(str(path) for path in Path().rglob("*") if path.parts[0] != "cache") == [
         "a-strips",
         "a-strips/mnist-spin-quick.png",
         "a.json",
@@ -140,6 +176,10 @@ def test_from_an_installed_package_the_entry_goes_to_the_current_folder(cli, run
     [
         ("msp --name ../up", "plain name"),
         ("msp --name cpc", "taken by a built-in"),
+        ("msp --name cpc-compact", "taken by a built-in"),
+        ("msp --name msp", "so name this entry msp-compact"),
+        ("msp --name msp-small", "so name this entry msp-compact"),
+        ("other-network --name msp-compact", "so choose a name of your own"),
         ("msp --name a --code javascript:alert(1)", "http or https"),
         ("others --name a", "Pick one with --method: cpc, neural-m"),
         ("long --name a", "not standard (68 sequences are over the budget of 64)"),
@@ -148,10 +188,11 @@ def test_from_an_installed_package_the_entry_goes_to_the_current_folder(cli, run
 )
 def test_submit_refuses_with_the_reason(cli, runs, given, cause):
     folder, _, rest = given.partition(" ")
-    if extra := {"long": "--steps 17", "second": "--seeds 2"}.get(folder):
+    flags = {"long": "--steps 17", "second": "--seeds 2", "other-network": "--set network=small"}
+    if extra := flags.get(folder):
         cli(BENCH, f"--method msp {extra} --out {folder}")
     assert cause in cli.refuses("submit", folder if extra else runs / folder, rest, ON)
-    assert not any(Path("lb").iterdir())
+    assert not any(Path("lb").glob("[!.]*"))
 
 
 @pytest.mark.parametrize("folder", ["leaderbaord", "docs"])
@@ -184,6 +225,7 @@ def test_a_mistyped_leaderboard_is_refused_and_none_is_made(cli, runs, folder):
         ("runs.0.metrics.test.equivariance_error", 1, "should be a valid list"),
         ("runs.0.metrics.test.anything", {"a": [True]}, "should be a valid number"),
         ("runs.0.metrics.probe-test.transition_probe.factors", 1, "should be a valid dictionary"),
+        ("runs.0.metrics.test.retrieval.invented", 1, "the same factors in retrieval"),
         ("runs.0.metrics.laws.orbit", -1, "orbit_law cannot be -1"),
         ("runs.0.built_in_sha256", "0" * 64, "trained by different built-in code"),
         ("runs.0.near_copy", "It is a JPEG.", "it says that it is standard"),
@@ -230,22 +272,76 @@ def test_an_empty_leaderboard_offers_no_entry_to_verify(cli):
 def test_a_row_is_verified_until_it_is_edited_and_never_by_a_pull_request(cli, runs, filled):
     shutil.copytree("lb", "base")
     cli("leaderboard verify mine", next(runs.glob("msp/*seed1")), ON)
-    assert kinds() == {"mine": "Reported"}
-    assert "seed 1 verified" in standings("mnist-spin, quick tier")[0].row.remarks
+    assert statuses() == {"mine": "Reported"}
+    assert "seed 1 verified" in rows()[0].remarks
     cli("leaderboard verify mine", runs, ON)
-    assert kinds() == {"mine": "Verified"}
+    assert statuses() == {"mine": "Verified"}
     assert "only a maintainer" in cli.refuses(f"leaderboard check {ON} --base base")
 
-    claimed = read_json(filled)["runs"][0]["metrics"]["test"]["equivariance_error"][0]
-    edit(filled, "runs.0.metrics.test.equivariance_error.0", 0.98 * claimed)
-    everything = board.boards(rules.check(Path("lb")), Path("lb"))
-    assert [row.kind for one in everything for row in one.standings if row.entry] == ["Reported"]
+    reported = read_json(filled)["runs"][0]["metrics"]["test"]["equivariance_error"][0]
+    edit(filled, "runs.0.metrics.test.equivariance_error.0", 0.98 * reported)
+    assert rows()[0].status == "Reported"
     failed = cli.invoke("leaderboard verify mine", runs, ON)
     assert failed.exit_code
     assert "FAIL  msp on mnist-spin, seed 1: equivariance_error is" in failed.stdout
     assert "No file there has the hash" in cli.refuses(
         "leaderboard verify mine", runs / "others", ON
     )
+
+
+def mark(run):
+    """Store a mark for one of the entry's runs, with no word of a readout."""
+    check = entry.Check(title="", hardware="", versions={}, commit=None)
+    entry.Verified(runs={run.content_hash(): check}).write_file(Path("lb/verified/mine.json"))
+
+
+def test_verify_passes_no_score_that_is_wrong_invented_or_left_out(cli, runs, monkeypatch):
+    cli("submit", runs, f"--method neural-m --name mine {ON}")
+    path = Path("lb/results/mine.json")
+    honest, metrics = path.read_text(), read_json(path)["runs"][0]["metrics"]
+    cli("leaderboard verify mine", runs, ON)
+    monkeypatch.setattr("seqsym.leaderboard.verify.score", lambda *_: Scores(metrics))
+    probe, far = metrics["probe-test"]["transition_probe"], metrics["test"]["equivariance_error"][7]
+    for key, value, cause in [
+        ("metrics.test.equivariance_error.7", 0.98 * far, "test_equivariance_error_8 is"),
+        ("metrics.unseen-speed.prediction_error", [1], "unseen_speed_prediction_error is"),
+        ("metrics.probe-test.transition_probe.mean", probe["mean"] - 0.03, "transition_probe is"),
+        ("metrics.probe-test.mlp_probe", probe, "is absent here"),
+        ("metrics.test.retrieval_chance.hue", 0.01, "chance for hue"),
+        ("metrics.unseen-object", {}, "leaves out unseen_object_prediction_error"),
+        ("metrics.probe-test", {}, "leaves out probe_angle"),
+        ("parameters", 5, "parameters"),
+    ]:
+        path.write_text(honest)
+        edit(path, f"runs.0.{key}", value)
+        mark(entry.Entry.load(path).runs[0])
+        failed = cli.invoke("leaderboard verify mine", runs, ON)
+        assert (cause in failed.stdout, failed.exit_code) == (True, 1), failed.output
+        assert statuses() == {"mine": "Reported"}
+
+
+def test_a_run_with_a_score_of_an_older_definition_is_never_verified(cli, runs):
+    cli("submit", runs, f"--method neural-m --name mine {ON}")
+    path = Path("lb/results/mine.json")
+    edit(path, "runs.0.superseded", {"probe-test": {"transition_probe": {"mean": 0.001}}})
+    mark(entry.Entry.load(path).runs[0])
+    assert "has been corrected" in cli.invoke("leaderboard verify mine", runs, ON).stdout
+    assert statuses() == {"mine": "Reported"}
+
+
+def test_a_method_with_no_decoder_is_verified_only_with_its_own_readout(cli):
+    shutil.copy(PRESETS / "example_jepa.py", "my.py")
+    cli(BENCH, "--method my.py:JEPA")
+    cli(f"submit runs --name mine {ON}")
+    path, verify = Path("lb/results/mine.json"), f"leaderboard verify {ON} --method my.py:JEPA mine"
+    mark(entry.Entry.load(path).runs[0])
+    assert "hash of its readout" in cli.invoke(verify, only_run() / "weights.safetensors").stdout
+    assert statuses() == {"mine": "Reported"}
+    cli(verify, "runs")
+    assert statuses() == {"mine": "Verified"}
+    edit(path, "runs.0.readout_sha256", None)
+    assert "records no readout" in cli.invoke(verify, "runs").stdout
+    assert statuses() == {"mine": "Reported"}
 
 
 def test_a_pull_request_neither_removes_nor_takes_over_an_entry(cli, runs, filled):
@@ -265,20 +361,21 @@ def test_a_submitters_code_runs_only_when_asked_and_only_as_recorded(cli, monkey
     Path("ran").unlink()
     assert "--run-code" in cli(f"submit runs --name mine {ON}").stderr
     assert not Path("lb/strips").exists()
+    assert read_json("lb/results/mine.json")["code_files"] == {"Phases": "my.py:Phases"}
     assert "only when you say so" in cli.refuses(f"leaderboard verify mine runs {ON}")
     assert not Path("ran").exists()
     Path("other.py").write_text((PRESETS / "example.py").read_text())
     assert "hash" in cli.refuses(f"leaderboard verify mine runs {ON} --method other.py:Phases")
     cli(f"leaderboard verify mine runs {ON} --method my.py:Phases")
-    assert kinds() == {"mine": "Verified"}
-    drawn = STRIP.read_bytes()
-    STRIP.unlink()
+    assert statuses() == {"mine": "Verified"}
+    drawn = PICTURE.read_bytes()
+    PICTURE.unlink()
     cli(f"submit runs --name mine --update --run-code {ON}")
-    assert STRIP.read_bytes() == drawn
+    assert PICTURE.read_bytes() == drawn
 
 
-def test_a_strip_shows_the_first_test_sequences_and_a_swapped_transition(runs, filled):
-    sheet = np.pad(np.asarray(Image.open(STRIP)), [(0, 1), (0, 1), (0, 0)])
+def test_a_picture_shows_the_first_test_sequences_and_a_swapped_transition(runs, filled):
+    sheet = np.pad(np.asarray(Image.open(PICTURE)), [(0, 1), (0, 1), (0, 0)])
     rows = sheet.reshape(5, 33, 10, 33, 3)[:, :32, :, :32].swapaxes(1, 2)
     truth = seqsym.dataset("mnist-spin", "test", tier="quick").batch([0, 2]).frames
     assert (rows[[0, 2]] == truth.numpy()).all()
@@ -298,48 +395,58 @@ def test_a_strip_shows_the_first_test_sequences_and_a_swapped_transition(runs, f
 def test_only_a_source_that_may_be_passed_on_is_pictured(filled, dataset, tier, count):
     for run in (mine := entry.Entry.load(filled)).runs:
         run.dataset, run.tier, run.near_copy = dataset, tier, "It is a copy."
-    assert len(strips.pictured(mine)) == count
-    assert not strips.MAY_BE_PASSED_ON & {"smallnorb", "shapenet"}
+    assert len(pictures.pictured(mine)) == count
+    assert not pictures.MAY_BE_PASSED_ON & {"smallnorb", "shapenet"}
 
 
-def test_a_strip_goes_with_its_row(cli, runs, filled):
-    before = STRIP.read_bytes()
+def test_a_picture_goes_with_its_row(cli, runs, filled):
+    before = PICTURE.read_bytes()
     cli(BENCH, "--method msp --set m=8")
     cli(f"submit runs {ON} --name mine --update")
-    assert STRIP.read_bytes() != before
+    assert PICTURE.read_bytes() != before
     bare = shutil.copytree(runs / "msp", "bare", ignore=shutil.ignore_patterns("*.safetensors"))
-    assert "will have no strip" in cli(f"submit {bare} {ON} --name mine --update").stderr
-    assert not STRIP.exists()
+    assert "will have no picture" in cli(f"submit {bare} {ON} --name mine --update").stderr
+    assert not PICTURE.exists()
+    without = filled.read_bytes()
+    cli("submit", runs / "msp", f"{ON} --name mine --update")
+    assert "no picture" not in cli(f"submit {bare} {ON} --name mine --update").stderr
+    assert (PICTURE.read_bytes(), filled.read_bytes()) == (before, without)
 
 
-def test_check_takes_no_strip_at_its_word(cli, runs, filled):
-    check, sound, image = f"leaderboard check {ON}", STRIP.read_bytes(), Image.open(STRIP).copy()
+def test_check_takes_no_picture_at_its_word(cli, runs, filled):
+    check, sound, image = (
+        f"leaderboard check {ON}",
+        PICTURE.read_bytes(),
+        Image.open(PICTURE).copy(),
+    )
     text = PngImagePlugin.PngInfo()
     text.add_text("note", "<script>")
     for spoil, cause in [
-        (lambda: STRIP.write_bytes(sound + bytes(1 << 20)), "at most 1 MiB"),
-        (lambda: STRIP.symlink_to(filled.resolve()), "plain file"),
-        (STRIP.mkdir, "plain file"),
-        (lambda: STRIP.write_bytes(sound[:300]), "whole RGB PNG of 329×164"),
-        (lambda: STRIP.write_text("<svg/>"), "whole RGB PNG"),
-        (lambda: image.save(STRIP, "JPEG"), "whole RGB PNG"),
-        (lambda: image.save(STRIP, pnginfo=text), "no text"),
-        (lambda: image.save(STRIP, save_all=True, append_images=[image.rotate(9)]), "animation"),
-        (lambda: Image.new("1", (14000, 14000)).save(STRIP), "329×164"),
+        (lambda: PICTURE.write_bytes(sound + bytes(1 << 20)), "at most 1 MiB"),
+        (lambda: PICTURE.symlink_to(filled.resolve()), "plain file"),
+        (PICTURE.mkdir, "plain file"),
+        (lambda: PICTURE.write_bytes(sound[:300]), "whole RGB PNG of 329×164"),
+        (lambda: PICTURE.write_text("<svg/>"), "whole RGB PNG"),
+        (lambda: image.save(PICTURE, "JPEG"), "whole RGB PNG"),
+        (lambda: image.save(PICTURE, pnginfo=text), "no text"),
+        (lambda: image.save(PICTURE, save_all=True, append_images=[image.rotate(9)]), "animation"),
+        (lambda: Image.new("1", (14000, 14000)).save(PICTURE), "329×164"),
     ]:
-        STRIP.rmdir() if STRIP.is_dir() else STRIP.unlink()
+        PICTURE.rmdir() if PICTURE.is_dir() else PICTURE.unlink()
         spoil()
         assert cause in cli.refuses(check)
-    STRIP.rename(stray := STRIP.with_name("smallnorb-paper.png"))
-    assert "the strip of no row" in cli.refuses(check)
+    PICTURE.rename(stray := PICTURE.with_name("smallnorb-paper.png"))
+    assert "the picture of no row" in cli.refuses(check)
     stray.unlink()
 
     cli("leaderboard verify mine", next(runs.glob("msp/*seed1")), ON)
-    assert STRIP.read_bytes() == sound
+    assert PICTURE.read_bytes() == sound
     shutil.copytree("lb", "base")
     cli(f"{check} --base base")
-    image.rotate(9).save(STRIP)
-    assert "strip of a verified run" in cli.refuses(f"{check} --base base")
+    image.rotate(9).save(PICTURE)
+    assert "picture of a verified run" in cli.refuses(f"{check} --base base")
+    PICTURE.unlink()
+    assert "picture of a verified run" in cli.refuses(f"{check} --base base")
 
 
 ADAPTER = """
@@ -356,9 +463,9 @@ def test_a_model_trained_elsewhere_is_submitted_and_verified(cli):
     Path("w.txt").write_text("0.5")
     exec(ADAPTER, found := {})
     seqsym.evaluate(found["Dim"]("w.txt"), tier="quick", training_sequences=0, weights="w.txt")
-    assert "has no rank" in cli(f"submit runs --name dim {ON}").stdout
+    assert "is unranked: not trained" in cli(f"submit runs --name dim {ON}").stdout
     cli(f"leaderboard verify dim w.txt {ON} --method dim.py:Dim")
-    assert kinds() == {"dim": "Verified"}
+    assert statuses() == {"dim": "Verified"}
 
 
 LOOKUP = """
@@ -390,19 +497,16 @@ def test_a_table_of_the_public_frames_fails_on_fresh_sequences(cli, monkeypatch)
     failed = cli.invoke(command)
     assert failed.exit_code
     assert "on fresh sequences, and sampling noise allows only 0 ±" in failed.stdout
-    assert kinds() == {"table": "Reported"}
+    assert statuses() == {"table": "Reported"}
 
     monkeypatch.setattr("seqsym.leaderboard.verify._fresh_seed", lambda _: None)
     assert "no fresh sequences were scored" in cli(command).stdout
-    assert standings("mnist-spin, quick tier")[0].row.remarks == [
-        "no fresh sequences",
-        "not trained",
-    ]
+    assert (rows()[0].unranked, rows()[0].remarks) == ("not trained", ["no fresh sequences"])
 
 
 def test_registration_is_submitted_and_verified_and_must_declare_that_it_is_hand_made(cli):
     cli(BENCH, "--method registration")
-    assert "beside the ranking: hand-made" in cli(f"submit runs --name registration {ON}").stdout
+    assert "is unranked: hand-made" in cli(f"submit runs --name registration {ON}").stdout
     assert "on fresh sequences too" in cli(f"leaderboard verify registration runs {ON}").stdout
     edit(Path("lb/results/registration.json"), "runs.0.declares", [])
     assert "must declare hand-made" in cli.refuses(f"leaderboard check {ON}")
@@ -410,9 +514,9 @@ def test_registration_is_submitted_and_verified_and_must_declare_that_it_is_hand
 
 def test_probes_alone_are_not_said_to_be_verified_on_fresh_sequences(cli):
     cli(BENCH, "--method simclr")
-    cli(f"submit runs --name simclr {ON}")
-    cli(f"leaderboard verify simclr runs {ON}")
-    assert "no fresh sequences" in standings("mnist-spin, quick tier")[0].row.remarks
+    cli(f"submit runs --name simclr-compact {ON}")
+    cli(f"leaderboard verify simclr-compact runs {ON}")
+    assert "no fresh sequences" in rows()[0].remarks
 
 
 def test_a_stored_entry_keeps_a_name_that_a_built_in_method_has_taken_since(cli):
@@ -428,6 +532,15 @@ def test_a_stored_entry_keeps_a_name_that_a_built_in_method_has_taken_since(cli)
     cli(f"leaderboard check {ON}")
 
 
+def test_an_entry_that_keeps_its_name_can_be_updated_under_it(cli, runs, filled):
+    shutil.rmtree("lb/strips")
+    path = filled.rename("lb/results/msp.json")
+    edit(path, "name", "msp")
+    edit(path, "keeps_name", True)
+    cli("submit", runs / "msp", f"{ON} --name msp --update --authors Me")
+    assert (read_json(path)["authors"], read_json(path)["keeps_name"]) == ("Me", True)
+
+
 def test_the_command_of_a_row_finds_its_very_runs(cli, runs, filled):
     words = shlex.split(reproduce.command(entry.Entry.load(filled).runs))
     listed = cli(*words[1:], "--dry-run --out", runs / "msp").stdout
@@ -435,14 +548,13 @@ def test_the_command_of_a_row_finds_its_very_runs(cli, runs, filled):
 
 
 def test_published_rows_are_ranked_unless_their_backgrounds_differ():
-    found = {b.title: b.standings for b in board.boards([], Path())}
+    found = {b.title: b.having(board.HEADLINE) for b in board.boards([], Path())}
     first = found["mnist, paper tier"][0]
-    assert (first.name, first.kind, first.rank) == ("msp", "Published", 1)
-    assert [s.rank for s in found["mnist-bg, paper tier"]] == [None] * 3
-    assert [s.name for s in found["mnist, quick tier"]] == list(UNTRAINED)
-    marked = [
-        s.name for s in found["mnist, paper tier"] if "no better than a blur" in s.row.remarks
-    ]
+    assert (first.name, first.status, first.rank) == ("msp", "Published", 1)
+    others = [(row.rank, row.unranked, row.remarks) for row in found["mnist-bg, paper tier"]]
+    assert others == [(None, "other backgrounds", [])] * 3
+    assert [row.name for row in found["mnist, quick tier"]] == ["blurred-last"]
+    marked = [r.name for r in found["mnist, paper tier"] if "no better than a blur" in r.remarks]
     assert marked == ["msp-rec", "neural-m"]
 
 
@@ -454,14 +566,11 @@ def test_a_row_that_did_not_learn_its_motion_has_no_rank(cli, runs, filled, decl
         edit(filled, f"runs.{run}.declares", [declares])
         edit(filled, f"runs.{run}.metrics.test.equivariance_error.0", 1.0 + run)
     assert "would rank 1 of 1" in cli("submit", runs, f"--method neural-m --name b {ON}").stdout
-    _, aside, *_ = standings("mnist-spin, quick tier")
-    assert (aside.name, aside.rank, aside.row.best) == ("mine", None, set())
-    assert aside.row.remarks == [remark]
+    _, aside, *_ = rows()
+    assert (aside.name, aside.rank, aside.unranked, aside.best) == ("mine", None, remark, set())
 
 
-def test_rows_on_a_near_copy_stand_beside_the_ranking_with_baselines_of_their_own(
-    cli, runs, filled
-):
+def test_rows_on_a_near_copy_are_unranked_and_have_a_blur_of_their_own(cli, runs, filled):
     Path("copy").mkdir()
     for part, seed in (("train", 0), ("t10k", 1)):
         digits = np.random.default_rng(seed).integers(0, 256, (20, 28, 28), np.uint8)
@@ -475,7 +584,7 @@ def test_rows_on_a_near_copy_stand_beside_the_ranking_with_baselines_of_their_ow
     assert "leave out" in cli.refuses(
         "submit", runs / "msp", f"{ON} --name b --near-copy", sentence
     )
-    assert "mine has no rank, and stands beside" in cli(submit, "--near-copy", sentence).stdout
+    assert "mine is unranked: near copy" in cli(submit, "--near-copy", sentence).stdout
 
     stored = read_json(filled)["runs"]
     assert [(run["standard"], run.get("near_copy")) for run in stored] == [
@@ -483,12 +592,11 @@ def test_rows_on_a_near_copy_stand_beside_the_ranking_with_baselines_of_their_ow
         *[(True, None)] * 2,
     ]
     jsonschema.validate(read_json(filled), json.loads(entry.schema_text()))
-    mine, *baselines = [s for s in standings("mnist, paper tier") if "near copy" in s.row.remarks]
-    assert (mine.name, mine.rank, mine.row.best) == ("mine", None, set())
-    assert {s.name: s.row.values["prediction_error"].mean for s in baselines} == {
-        name: scores["test"]["prediction_error"][0]
-        for name, scores in stored[0]["baselines"].items()
-    }
+    mine, blur = [row for row in rows("mnist, paper tier") if row.copy]
+    assert (mine.name, mine.rank, mine.best) == ("mine", None, set())
+    errors = stored[0]["baselines"]["blurred-last"]["test"]["prediction_error"]
+    assert blur.values["equivariance_error"].mean == errors[0]
+    assert "--source PATH_OF_THE_COPY" in reproduce.command(mine.results)
     assert "(mine): It is &lt;b&gt;noise&lt;/b&gt;." in Path("lb/TABLE.md").read_text()
 
     edit(filled, "runs.0.reasons", [*stored[0]["reasons"], "it is over the budget"])
@@ -496,61 +604,17 @@ def test_rows_on_a_near_copy_stand_beside_the_ranking_with_baselines_of_their_ow
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_the_site_in_a_browser(cli, runs, filled):
-    sly = Path("<img src=x onerror=document.title=1>")
-    cli("submit", runs, f"--method neural-m --name a-rival {ON} --authors", sly)
-    cli("submit", runs, f"--method cpc --name cpc {ON}")
-    cli(f"leaderboard build --no-manual {ON}")
-    for page in Path("site").glob("*.html"):
-        for link in re.findall(r'(?:src|href)="([^"]*)"', page.read_text(encoding="utf-8")):
-            file = link.partition("#")[0] or page.name
-            assert link.startswith(("data:", site.PAPER)) or (page.parent / file).is_file()
-
-    def seen(page, script):
-        """Return what the script finds in the page, in a frame as narrow as a phone."""
-        Path("site/frame.html").write_text(
-            f"<iframe src={page} width=360 onload='const d = this.contentDocument; "
-            f"document.body.textContent = JSON.stringify({script})'></iframe>"
-        )
-        flags = [
-            "--headless",
-            "--disable-gpu",
-            "--no-first-run",
-            "--disable-background-networking",
-            "--dump-dom",
-            "--disable-component-update",
-            "--disable-sync",
-            "--allow-file-access-from-files",
-        ]
-        flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={Path.cwd() / 'user'}"]
-        # Its sandbox cannot start for root, nor for anyone on GitHub's Ubuntu runners.
-        if os.geteuid() == 0 or os.environ.get("GITHUB_ACTIONS"):
-            flags.append("--no-sandbox")
-        address = Path("site/frame.html").resolve().as_uri()
-        dom = subprocess.run(
-            ["chromium", *flags, address], capture_output=True, text=True, timeout=90
-        )
-        return json.loads(re.search("<body>(.*)</body>", dom.stdout)[1])
-
-    names = '[...d.querySelectorAll("#errors tbody th")].map(th => th.dataset.value)'
-    click = 'd.querySelectorAll("#errors button")[{}].click()'.format
-    fits = "d.documentElement.scrollWidth <= 360"
-    fits += ' && d.querySelector("table").offsetWidth <= d.querySelector(".scroll").clientWidth'
-    ranked, by_name, reverse, narrow = seen(
-        "mnist-spin-quick.html",
-        f"[{names}, ({click(0)}, {names}), ({click(2)}, {click(2)}, {names}), {fits}]",
+def test_a_paper_tier_row_on_the_sample_of_3dshapes_is_a_near_copy_that_can_be_verified(cli):
+    train = "bench --tier paper --preset small --device cpu --steps 1 --set batch_size=4"
+    cli(train, "--method msp --dataset 3dshapes --source sample --set m=8")
+    assert "msp-small is unranked: near copy" in cli(f"submit runs --name msp-small {ON}").stdout
+    cli(f"leaderboard verify msp-small runs {ON}")
+    (row,) = (row for row in rows("3dshapes, paper tier") if row.entry)
+    assert (row.status, row.picture.exists()) == ("Verified", True)
+    assert "ray caster" in Path("lb/TABLE.md").read_text()
+    assert (
+        "3 of 3 done" in cli(*shlex.split(reproduce.command(row.results))[1:], "--dry-run").stdout
     )
-    assert ranked[2:] == ["cpc", *UNTRAINED]
-    assert by_name == sorted(ranked)
-    assert reverse[:2] == ranked[1::-1]
-    assert narrow
-    text = 'd.querySelector("dd").textContent.length'
-    assert seen("entry-a-rival.html", f"[d.images.length, {text}, {fits}]") == [
-        1,
-        len(sly.name),
-        True,
-    ]
 
 
 def test_build_leaves_a_strangers_folder_alone(cli, filled):

@@ -1,7 +1,7 @@
-"""A row's strip is a small picture of its predictions, which is kept in strips/NAME/.
+"""A row's picture shows some of its predictions, and is kept in strips/NAME/.
 
-`films.row_picture` draws it. This module decides which rows may have one, gets it from a run's folder,
-and checks the file, which in a pull request is a stranger's.
+`films.row_picture` draws it. This module decides which rows may have one, gets it from a run's
+folder, and checks the file, which in a pull request is a stranger's.
 """
 
 import io
@@ -15,7 +15,6 @@ from PIL import Image
 from seqsym.bench.config import Config, Paths
 from seqsym.bench.result import Result
 from seqsym.bench.run import FIGURES, Named, open_run
-from seqsym.console import notice
 from seqsym.errors import SeqsymError
 from seqsym.generators.catalog import built_in
 from seqsym.generators.preview import GAP
@@ -24,53 +23,56 @@ from seqsym.report import films
 from seqsym.scores.errors import PREDICTION
 from seqsym.sources.download import without_downloads
 
-STRIPS = "strips"
-MAX_STRIP_BYTES = 1 << 20
+PICTURES = "strips"
+MAX_PICTURE_BYTES = 1 << 20
 MAY_BE_PASSED_ON = {"mnist", "sample-digits", "sample-photos", "3dshapes", "sample-3dshapes"}
 """The licences of these sources let us publish their frames. Those of all others do not."""
 
 
-def strip_path(folder: Path, name: str, run: SubmittedRun) -> Path:
-    return folder / STRIPS / name / f"{run.row_name}.png"
+def picture_path(folder: Path, name: str, run: SubmittedRun) -> Path:
+    return folder / PICTURES / name / f"{run.row_name}.png"
 
 
 def pictured(entry: Entry) -> list[SubmittedRun]:
-    """Return the run that each strip would show: the first seed that predicts, in each row.
+    """Return the run that each picture would show, for the rows that may have one."""
+    return [run for run in map(first_finished, entry.rows()) if not why_never_pictured(run)]
+
+
+def first_finished(row: Sequence[SubmittedRun]) -> SubmittedRun:
+    return next(run for run in row if run.metrics)
+
+
+def why_never_pictured(run: SubmittedRun) -> str:
+    """Say why a finished run cannot have a picture, if it cannot.
 
     A near copy is judged by the source that it is a copy of.
     """
-    runs = []
-    for row in entry.rows():
-        if recipe := built_in().get(row[0].dataset):
-            sources = recipe.standard_sources(sample=row[0].tier == "quick" and recipe.HAS_SAMPLE)
-            if MAY_BE_PASSED_ON.issuperset(sources.values()):
-                runs += [run for run in row if PREDICTION.read(run.metrics) is not None][:1]
-    return runs
+    if PREDICTION.read(run.metrics) is None:
+        return "the method draws no frames"
+    recipe = built_in()[run.dataset]
+    sources = recipe.standard_sources(sample=run.tier == "quick" and recipe.HAS_SAMPLE).values()
+    if closed := sorted(set(sources) - MAY_BE_PASSED_ON):
+        return f"the licence of {' and '.join(closed)} does not let us publish its frames"
+    return ""
 
 
 def times(run: SubmittedRun) -> range:
-    """Return the time of each column of a run's strip, where 0 is the last context frame."""
+    """Return the time of each column of a run's picture, where 0 is the last context frame."""
     recipe = built_in()[run.dataset]
     return films.picture_times(recipe.context, recipe.lengths.test)
 
 
-def gather(entry: Entry, results: Sequence[Result], run_code: bool) -> dict[str, bytes]:
-    """Return the strips of an entry's rows by the rows' names, and say why any is missing."""
+def picture_of(run: SubmittedRun, results: Sequence[Result], run_code: bool) -> bytes:
+    """Return a run's picture, from the folder that it has among `results`."""
     folders = {(r.data.identity, r.tier, r.seed): r.folder for r in results if not r.changes}
-    strips = {}
-    for run in pictured(entry):
-        folder = folders[run.data.identity, run.tier, run.seed]
-        stored = folder / FIGURES / films.ROW_PICTURE
-        try:
-            content = _bounded(stored) if stored.exists() else _drawn(folder, run_code)
-            strips[run.row_name] = films.png(_decoded(content, run))
-        except SeqsymError as error:
-            notice(f"{run.title}: its row will have no strip of predictions. {error}")
-    return strips
+    folder = folders[run.data.identity, run.tier, run.seed]
+    stored = folder / FIGURES / films.ROW_PICTURE
+    content = _bounded(stored) if stored.exists() else _drawn(folder, run_code)
+    return films.png(_decoded(content, run))
 
 
 def _drawn(folder: Path, run_code: bool) -> bytes:
-    """Draw the strip of a run whose folder has none."""
+    """Draw the picture of a run whose folder has none."""
     if not (folder / Config.FILE).exists():
         raise SeqsymError("To draw one, score the model again with seqsym.evaluate.")
     config = Config.read(folder)
@@ -84,25 +86,25 @@ def _drawn(folder: Path, run_code: bool) -> bytes:
         return films.row_picture(run.trained(torch.device("cpu")), run.data.required("test"))
 
 
-def read_strip(path: Path, run: SubmittedRun) -> Image.Image:
+def read_picture(path: Path, run: SubmittedRun) -> Image.Image:
     return _decoded(_bounded(path), run)
 
 
-def labels(strip: Image.Image, run: SubmittedRun) -> list[str]:
-    """Return what each row of frames in a strip shows."""
+def labels(picture: Image.Image, run: SubmittedRun) -> list[str]:
+    """Return what each row of frames in a picture shows."""
     given = "actions" if "actions" in run.declares else "transition"
-    count = (strip.height + GAP) // (built_in()[run.dataset].FRAME[0] + GAP)
+    count = (picture.height + GAP) // (built_in()[run.dataset].FRAME[0] + GAP)
     return [label.format(given) for label in films.PICTURE_ROWS[:count]]
 
 
 def _bounded(path: Path) -> bytes:
-    if path.is_symlink() or not path.is_file() or path.stat().st_size > MAX_STRIP_BYTES:
-        raise SeqsymError("A strip must be a plain file of at most 1 MiB.")
+    if path.is_symlink() or not path.is_file() or path.stat().st_size > MAX_PICTURE_BYTES:
+        raise SeqsymError("A picture must be a plain file of at most 1 MiB.")
     return path.read_bytes()
 
 
 def _decoded(content: bytes, run: SubmittedRun) -> Image.Image:
-    """Decode a strip, but only once its header has given the size that this run's must have."""
+    """Decode a picture, but only once its header has given the size that this run's must have."""
     height, width, _ = built_in()[run.dataset].FRAME
     across, most = len(times(run)) * (width + GAP) - GAP, len(films.PICTURE_ROWS)
     sizes = [(across, rows * (height + GAP) - GAP) for rows in (most, most - 1)]
@@ -116,26 +118,26 @@ def _decoded(content: bytes, run: SubmittedRun) -> Image.Image:
     except (OSError, SyntaxError, ValueError, Warning, Image.DecompressionBombError):
         pass  # Pillow has all these ways to say that a file is broken, and the cure is the same.
     raise SeqsymError(
-        f"A strip of {run.dataset} must be a whole RGB PNG of {across}×{sizes[0][1]} or "
+        f"A picture of {run.dataset} must be a whole RGB PNG of {across}×{sizes[0][1]} or "
         f"{across}×{sizes[1][1]} pixels, with no text or animation, as `seqsym submit` writes it."
     )
 
 
-def strip_problems(folder: Path, entries: Iterable[Entry]) -> Iterator[str]:
-    """Describe each file in strips/ that is no sound strip of a row that may have one."""
-    allowed = {strip_path(folder, e.name, run): run for e in entries for run in pictured(e)}
-    if (top := folder / STRIPS).is_symlink() or top.is_file():
+def picture_problems(folder: Path, entries: Iterable[Entry]) -> Iterator[str]:
+    """Describe each file in strips/ that is no sound picture of a row that may have one."""
+    allowed = {picture_path(folder, e.name, run): run for e in entries for run in pictured(e)}
+    if (top := folder / PICTURES).is_symlink() or top.is_file():
         yield f"{top}: this must be a plain folder."
         return
     # No page shows a file that lies in no entry's folder.
     for path in sorted(p for p in top.rglob("*") if p.parent != top or p.is_symlink()):
         if path in allowed:
             try:
-                read_strip(path, allowed[path])
+                read_picture(path, allowed[path])
             except SeqsymError as error:
                 yield f"{path}: {error}"
         elif path.is_symlink() or not (path.is_dir() or path.name == ".DS_Store"):
             yield (
-                f"{path}: this is the strip of no row that predicts frames from a source that may "
-                "be passed on. Leave this file out."
+                f"{path}: this is the picture of no row that predicts frames from a source that "
+                "may be passed on. Leave this file out."
             )
