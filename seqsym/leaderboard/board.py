@@ -34,17 +34,12 @@ from seqsym.scores.score import Column, Metrics, Panel
 from seqsym.scores.suite import TOLERANCE, panels
 
 HEADLINE = replace(ERRORS, columns=(EQUIVARIANCE, PREDICTION, FAR, UNRELATED))
+_PROBES = (TRANSITION_PROBE, MLP_PROBE, CLASS_PROBE)
 PROBES = Panel(
     "probes",
     "probes",
-    "The linear and the MLP probe read the true velocity from a method's transition, or else from "
-    "its features, and show 1 − R²: 0 is perfect, and 1 is chance. Class accuracy is that of a "
-    "linear classifier of the object.",
-    (
-        replace(TRANSITION_PROBE, title="linear probe", about=""),
-        replace(MLP_PROBE, title="MLP probe", about=""),
-        replace(CLASS_PROBE, about=""),
-    ),
+    " ".join(sentence for column in _PROBES for sentence in column.brief),
+    [replace(column, title=column.full_title or column.title) for column in _PROBES],
 )
 """A method that draws no frames shows these scores in the place of the errors."""
 

@@ -53,8 +53,8 @@ MARK = ".seqsym-site"
 MANUAL = "manual"
 MAIN_BOARD = ("mnist", "paper")
 SIDE_SCORES = ("unseen", "retrieval", "probes")
-MOST_METHODS = 6
-"""A plot has the best row of this many methods. With more, its lines cannot be told apart."""
+MOST_LINES = 6
+"""A plot has this many rows beside the blur. With more, its lines cannot be told apart."""
 PAPER = "https://arxiv.org/abs/2210.05972"
 
 
@@ -164,9 +164,8 @@ def _plots(board: Board) -> Iterator[Picture]:
         for panel in (panel for panel in curves if panel.columns[0].path[0] == split):
             rows = [row for row in board.rows if row.has(panel.columns[1:])]
             methods = [row for row in rows if row.kind != "baseline"]
-            best = [alike[0] for alike in grouped(methods, lambda row: (row.method, row.kind))]
-            plotted = best[:MOST_METHODS] + [row for row in rows if row.kind == "baseline"]
-            some = " Only the leading methods are drawn." if len(plotted) < len(rows) else ""
+            plotted = methods[:MOST_LINES] + [row for row in rows if row.kind == "baseline"]
+            some = " Only the leading rows are drawn." if len(plotted) < len(rows) else ""
             table = Table(board.recipe.name, board.tier, [], [panel], [*map(_line, plotted)], [])
             if plot := charts.horizons(table, [panel]):
                 yield Picture.of(plot, f"{CAPTIONS['horizons']} {caption}{some}")
@@ -175,7 +174,7 @@ def _plots(board: Board) -> Iterator[Picture]:
 def _line(row: BoardRow) -> Row:
     """Return a row under the name that it has in a plot's legend."""
     detail = " (published)" if row.kind == "published" else f" ({NEAR_COPY})" if row.copy else ""
-    return Row(row.name + detail, row.kind, row.values, row.results, method=row.method)
+    return Row(row.name + detail, row.kind, row.values, row.results)
 
 
 def _manual_page(row: BoardRow) -> str | None:

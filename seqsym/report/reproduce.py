@@ -87,9 +87,8 @@ def placeholders(run: Result, files: Mapping[str, str]) -> dict[str, str]:
 def _code(run: Result, files: Mapping[str, str]) -> dict[str, str]:
     """Return the user's own "method" and "network" as FILE.py:Class, where the run has them."""
     names = {"method": run.method} if run.source_sha256 else {}
-    names |= (
-        {"network": str(run.settings.get("network"))} if "network_source" in run.settings else {}
-    )
+    if "network_source" in run.settings:
+        names["network"] = str(run.settings.get("network"))
     return {
         role: files.get(name, f"{FILE}:{name.rpartition(':')[2]}") for role, name in names.items()
     }

@@ -18,7 +18,7 @@ from seqsym.bench.config import NO_SETTINGS
 from seqsym.files import LEADERBOARD, PRESETS
 from seqsym.leaderboard.board import HEADLINE, boards
 from seqsym.leaderboard.rules import check
-from seqsym.leaderboard.site import MOST_METHODS, _plots
+from seqsym.leaderboard.site import MOST_LINES, _plots
 from seqsym.report.reproduce import COPY
 
 pytestmark = pytest.mark.slow
@@ -176,7 +176,7 @@ def test_a_plot_has_few_lines_and_the_leader_and_the_blur_among_them(ours, monke
     monkeypatch.setattr("seqsym.report.charts.horizons", lambda table, _: drawn.append(table.rows))
     board = max(ours, key=lambda board: len(board.submitted))
     list(_plots(board))
-    assert [len(rows) for rows in drawn] == [MOST_METHODS + 1] * 2
+    assert [len(rows) for rows in drawn] == [MOST_LINES + 1] * 2
     assert {(rows[0].method, rows[-1].name) for rows in drawn} == {
         (board.leader.method, "blurred-last")
     }
