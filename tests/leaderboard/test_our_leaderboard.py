@@ -17,6 +17,7 @@ from seqsym.leaderboard.entry import SCHEMA, read_verified, schema_text
 from seqsym.leaderboard.pretrained import shipped
 from seqsym.leaderboard.rules import check
 from seqsym.leaderboard.table import TABLE, markdown_table
+from seqsym.report.rows import NETWORK_WORDS
 
 SHIPPED = {(name, run.dataset): run for name, run, _ in shipped()}
 
@@ -40,8 +41,9 @@ def test_its_table_begins_with_the_boards_and_explains_just_the_marks_that_they_
         if name not in ("method", "---"):
             assert rank, name
             assert set(scores) != {"–"}, name
-            used |= {rank, status, *remarks.split(", "), *network.split(", "), *{"–"} & {*scores}}
-    marks = {word for word in used if word and not word.isdecimal() and ".py:" not in word}
+            used |= {rank, status, *remarks.split(", "), *{"–"} & {*scores}}
+            used |= NETWORK_WORDS.keys() & network.split(", ")
+    marks = {word for word in used if word and not word.isdecimal()}
     assert set(re.findall(r"^- \*\*(.*)\*\*:", key, re.M)) == marks
 
 
