@@ -30,7 +30,7 @@ from seqsym.bench.scoring import for_scoring
 from seqsym.errors import SeqsymError
 from seqsym.generators.catalog import load_recipe
 from seqsym.generators.data import Location, Locations
-from seqsym.leaderboard.lookup import BoardRow, find_rows, name_of
+from seqsym.leaderboard.lookup import EntryRow, find_rows, name_of
 from seqsym.report import charts, films
 from seqsym.report.ablation import ablation as draw_ablation
 from seqsym.report.rows import grouped, spelt
@@ -201,7 +201,7 @@ def _data_of(runs: Sequence[Run], dataset: str | None) -> RunData:
     return data
 
 
-def _dataset_of(rows: Sequence[BoardRow]) -> str:
+def _dataset_of(rows: Sequence[EntryRow]) -> str:
     datasets = sorted({row.seeds[0].dataset for row in rows}) or ["mnist"]
     if len(datasets) > 1:
         raise SeqsymError(

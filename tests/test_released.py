@@ -240,8 +240,7 @@ def test_a_quick_entry_on_the_file_of_3dshapes_opens_unranked(cli):
     Path("board/results/gain.json").write_text(json.dumps(entry))
     cli("leaderboard build --no-manual --leaderboard board")
     (line,) = (x for x in Path("board/TABLE.md").read_text().splitlines() if x.startswith("| gain"))
-    assert line.startswith("| gain |  |")
-    assert "near copy" in line
+    assert line.startswith("| gain | near copy |")
 
 
 @stored_by_third

@@ -66,17 +66,15 @@ def score(
     data: RunData,
     setup: Setup | None = None,
     folder: Path | None = None,
-    seed: int = 1,
 ) -> Scores:
     """Compute the scores that the run in `folder` asks for, or with no `setup` all of ours.
 
-    A model that needs a readout and has none gets one, which is trained with the run's seed, or
-    else with `seed`, and is kept in `folder`.
+    A run whose model needs a readout and has none gets one, which is kept in `folder`.
     """
     model.actions = data.actions if model.can("act") else None
-    if model.needs_readout:
-        model.readout = train_readout(model, data, setup.seed if setup else seed)
-        if folder and not (setup and setup.changes):
+    if setup and model.needs_readout:
+        model.readout = train_readout(model, data, setup.seed)
+        if folder and not setup.changes:
             write_file(folder / READOUT, model.readout.file_bytes())
     scores = _asked_for(model, data, setup, folder) if setup else score_model(model, data.split)
     return replace(scores, readout_sha256=model.readout and model.readout.sha256())

@@ -14,7 +14,7 @@ from seqsym.leaderboard.pretrained import load_shipped, shipped, shipped_run_of,
 from seqsym.report.tables import scored_on
 
 
-class BoardRow(NamedTuple):
+class EntryRow(NamedTuple):
     """The seeds of one entry on one board."""
 
     name: str
@@ -36,7 +36,7 @@ class BoardRow(NamedTuple):
         return load_shipped(self.name, run)
 
 
-def all_rows(folder: Path) -> list[BoardRow]:
+def all_rows(folder: Path) -> list[EntryRow]:
     if not (paths := entry_paths(folder)):
         raise SeqsymError(f"{folder} is no leaderboard: it has no entry in {RESULTS}/.")
     return [row for path in paths for row in _rows_in(path)]
@@ -58,7 +58,7 @@ def find_rows(
     beside: Sequence[Result] = (),
     dataset: str | None = None,
     need_weights: bool = False,
-) -> list[BoardRow]:
+) -> list[EntryRow]:
     """Return the row that each name means.
 
     A full name means one row. An entry's name means its row on `dataset` that was scored on the
@@ -98,7 +98,7 @@ def find_rows(
     return [named[name] for name in names]
 
 
-def _rows_named(name: str) -> list[BoardRow]:
+def _rows_named(name: str) -> list[EntryRow]:
     entry, at, _ = name.partition("@")
     paths = {path.stem: path for path in entry_paths(LEADERBOARD)}
     if entry not in paths:
@@ -109,24 +109,24 @@ def _rows_named(name: str) -> list[BoardRow]:
     return found
 
 
-def _rows_in(path: Path) -> list[BoardRow]:
+def _rows_in(path: Path) -> list[EntryRow]:
     entry = Entry.load(path)
-    return [BoardRow(entry.name, seeds) for seeds in entry.rows()]
+    return [EntryRow(entry.name, seeds) for seeds in entry.rows()]
 
 
 def _full_name(entry: str, run: SubmittedRun) -> str:
     return f"{entry}@{run.row_name}"
 
 
-def _data(row: BoardRow) -> str:
+def _data(row: EntryRow) -> str:
     return scored_on(row.seeds[0])
 
 
-def _listed(rows: Sequence[BoardRow]) -> str:
+def _listed(rows: Sequence[EntryRow]) -> str:
     return ", ".join(row.full_name for row in rows)
 
 
-def _no_weights(rows: Sequence[BoardRow]) -> SeqsymError:
+def _no_weights(rows: Sequence[EntryRow]) -> SeqsymError:
     others = ", ".join(_full_name(name, run) for name, run, _ in shipped())
     return SeqsymError(
         f"This needs a model's weights, and seqsym has only the scores of {_listed(rows)}. "

@@ -145,20 +145,18 @@ def panels(runs: Sequence[Metrics], own: Mapping[str, OwnScore] | None = None) -
 
 
 def disagreements(
-    first: Metrics, second: Metrics, own: Mapping[str, OwnScore] | None = None, slack: float = 0
+    first: Metrics, second: Metrics, own: Mapping[str, OwnScore] | None = None
 ) -> Iterator[str]:
     """Describe each score of `first` that `second` does not bear out.
 
-    The built-in scores are compared, and those of the user's that `own` names. Scores that differ
-    by less than the share `slack` of their size agree too.
+    The built-in scores are compared, and those of the user's that `own` names.
     """
     for panel in (*panels([first, second], own), errors.VAL_ERRORS):
         for column in panel.columns if panel.topic in TOLERANCE else ():
             before, now = column.read(first), column.read(second)
             relative, absolute = TOLERANCE[panel.topic]
             if before is not None and (
-                now is None
-                or not math.isclose(before, now, rel_tol=max(relative, slack), abs_tol=absolute)
+                now is None or not math.isclose(before, now, rel_tol=relative, abs_tol=absolute)
             ):
                 here = "absent" if now is None else f"{now:.4g}"
                 yield f"{column.key} is {here} here, and was {before:.4g}"

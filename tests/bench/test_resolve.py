@@ -1,5 +1,6 @@
 """A run's settings are resolved once, and mean the same to whoever reads them back."""
 
+import shlex
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -39,8 +40,8 @@ def test_a_key_with_two_owners_must_name_one(cli):
     assert config.options == {"clip": 0.1, "beta2": 4.0, "scale": 3, "steps": 3}
     assert (config.training.clip, config.training.beta2) == (100, 0.5)
     assert config.data.recipe["scale"]["velocity"] == [-0.1, 0.1]
-    printed = command([Result.read(only_run())], config)
-    assert "already done" in cli(printed.removeprefix("seqsym"), "--device cpu").stderr
+    printed = map(Path, shlex.split(command([Result.read(only_run())], config))[1:])
+    assert "already done" in cli(*printed, "--device cpu").stderr
 
 
 def test_a_methods_presets_name_the_owner_too():
