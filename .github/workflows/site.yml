@@ -22,9 +22,6 @@ jobs:
         with:
           python-version: "3.11"
       - run: scripts/setup
-      - name: Fetch 3DShapes, for its film strip
-        run: .venv/bin/seqsym fetch 3dshapes
-        continue-on-error: true
       - name: Fetch SmallNORB, for its film strip
         run: .venv/bin/seqsym fetch smallnorb
         continue-on-error: true
