@@ -16,6 +16,7 @@ from torch.nn.parameter import is_lazy
 
 from seqsym.baselines.contrastive import CPC, SimCLR
 from seqsym.baselines.isometry import Isometry
+from seqsym.baselines.latent_action import LatentAction
 from seqsym.baselines.lie import LieM
 from seqsym.baselines.method import Task, can, declarations, evaluating, is_given_the_motion
 from seqsym.baselines.msp import MSP, BlockMSP, ReconstructionMSP, SecondOrderMSP
@@ -23,6 +24,7 @@ from seqsym.baselines.muon import Muon
 from seqsym.baselines.networks import NETWORKS, Autoencoder
 from seqsym.baselines.neural import NeuralM, NeuralTransition
 from seqsym.baselines.nft import NFT, TwoStepNFT
+from seqsym.baselines.points import Points
 from seqsym.baselines.predictor import Predictor
 from seqsym.baselines.registration import Registration
 from seqsym.code_hash import Code, edited_hash
@@ -40,15 +42,20 @@ BUILT_IN: dict[str, type[nn.Module]] = {
     "msp-order2": SecondOrderMSP,
     "neural-m": NeuralM,
     "neural-transition": NeuralTransition,
+    "latent-action": LatentAction,
     "simclr": SimCLR,
     "cpc": CPC,
     "nft": NFT,
     "isometry": Isometry,
     "nft-two-step": TwoStepNFT,
 }
-"""These are the built-in methods that learn from frames alone."""
-OURS: dict[str, type[nn.Module]] = BUILT_IN | {"lie-m": LieM, "registration": Registration}
-"""These are all the methods that ship, with the one given the motion and the hand-made one."""
+"""These built-in methods learn from frames alone, with the preset's network."""
+OURS: dict[str, type[nn.Module]] = BUILT_IN | {
+    "points": Points,
+    "lie-m": LieM,
+    "registration": Registration,
+}
+"""These are all the methods that ship."""
 VERSIONS = dict.fromkeys(OURS, 1)
 """A method's version rises when the same settings no longer give the same loss, so that its stored
 runs are not taken for today's. A test holds each version to its losses."""

@@ -30,7 +30,7 @@ MEANINGS = {
 
 # The marks with these meanings are put together for each row, as "seed 1 verified" is.
 SOME_SEEDS = f"For those seeds alone, a maintainer scored the {_CHECKED}"
-DECLARES = "The method learns from this, besides the training frames."
+DECLARES = "The method relies on this, besides the training frames."
 OTHER_DATA = (
     "The paper's data differs from ours in this, so the row is neither ranked nor held against the "
     "blur."

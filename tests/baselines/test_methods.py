@@ -18,6 +18,7 @@ from seqsym.generators.data import Locations
 
 WITH_M = {"msp", "msp-blocks", "msp-rec", "msp-order2", "neural-m", "nft", "isometry"}
 WITH_M |= {"nft-two-step"}
+MOVING = WITH_M | {"latent-action"}
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -27,9 +28,9 @@ def test_each_method_trains_and_gets_the_scores_that_it_can_have(cli, name):
     metrics, model = read_json(only_run() / "result.json")["metrics"], seqsym.load(only_run())
     test, logged = metrics.get("test", {}), json.loads((only_run() / "log.jsonl").read_text())
     assert ("prediction_error" in test) == can(model, "predict") == (name not in ("simclr", "cpc"))
-    for found in ("equivariance_error" in test, "laws" in metrics, "orthogonality" in logged):
-        assert found == (name in WITH_M)
-    probes = {"transition_probe", "class_probe"} | (set() if name in WITH_M else {"mlp_probe"})
+    assert ("laws" in metrics) == ("orthogonality" in logged) == (name in WITH_M)
+    assert ("equivariance_error" in test) == (name in MOVING)
+    probes = {"transition_probe", "class_probe"} | (set() if name in MOVING else {"mlp_probe"})
     assert set(metrics["probe-test"]) == probes
     moving = {"angle", "hue"} | ({"x", "y"} if dataset == "mnist" else set())
     assert set(metrics["probe-test"]["transition_probe"]["factors"]) == moving
@@ -37,7 +38,7 @@ def test_each_method_trains_and_gets_the_scores_that_it_can_have(cli, name):
     frames = torch.rand(3, model.task.context + model.task.predicted, 3, 32, 32)
     total(model.loss(frames)).backward()
     assert all(parameter.grad.any() for parameter in model.parameters())
-    if name in WITH_M:
+    if name in MOVING:
         context = frames[:, : model.task.context]
         rolled = model.rollout(context[:, -1], model.transition(context), steps=3)
         torch.testing.assert_close(model.predict(context, steps=3), rolled, atol=1e-3, rtol=0)
@@ -85,7 +86,7 @@ def test_the_grid_datasets_work_with_every_method_that_suits_them(cli, dataset, 
     command = f"bench --method all --dataset {dataset} --steps 1 {TINY_RUN} {size} --source"
     assert "Skipped: msp-order2" in cli(command, source).stderr
     results = {r["method"]: r for r in map(read_json, Path("runs").glob("*/result.json"))}
-    assert set(results) == {*BUILT_IN, "lie-m"} - {"msp-order2"}
+    assert set(results) == {*BUILT_IN, "points", "lie-m"} - {"msp-order2"}
     probed = set(results["cpc"]["metrics"]["probe-test"]["transition_probe"]["factors"])
     assert probed >= {"orientation" if dataset == "3dshapes" else "azimuth"}
     assert results["msp"]["metrics"]["blocks"]["found"][0]["movement"].keys() <= probed

@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from seqsym.baselines.method import Task, gpu_ready
-from seqsym.baselines.networks.layers import Encoder, MixedPrecision
+from seqsym.baselines.networks.layers import Activation, Encoder, MixedPrecision
 from seqsym.baselines.networks.small import DARK, conv_widths
 from seqsym.errors import SeqsymError
 
@@ -68,7 +67,7 @@ class CompactNetwork:
     def features(self, channels: int) -> nn.Module:
         layers: list[nn.Module] = []
         for inputs, outputs in pairwise([channels * self.fold**2, *self.widths]):
-            layers += [nn.Conv2d(inputs, outputs, 4, stride=2, padding=1), _Activation()]
+            layers += [nn.Conv2d(inputs, outputs, 4, stride=2, padding=1), Activation()]
         return _See(MixedPrecision(*layers), self.centring, self.mean_level, self.fold)
 
     def head(self, outputs: int) -> nn.Module:
@@ -81,7 +80,7 @@ class CompactNetwork:
         shape = (self.grid, self.grid, self.widths[-1])
         layers: list[nn.Module] = [nn.Linear(HIDDEN, self.painted), nn.ReLU(), _Unflatten(1, shape)]
         for wide, narrow in pairwise(reversed(self.decoder_widths)):
-            layers += [nn.ConvTranspose2d(wide, narrow, 4, stride=2, padding=1), _Activation()]
+            layers += [nn.ConvTranspose2d(wide, narrow, 4, stride=2, padding=1), Activation()]
         pixels = nn.Conv2d(self.decoder_widths[0], (2 * self.fold) ** 2 * channels, 3, padding=1)
         level = self.mean_level
         start = math.log(level / (1 - level)) if level else DARK
@@ -113,14 +112,6 @@ def _folded(frames: Tensor, fold: int) -> Tensor:
     """Make each square of N × C × S × S frames one pixel, in the channels-last layout."""
     squares = frames.unflatten(3, (-1, fold)).unflatten(2, (-1, fold))
     return squares.permute(0, 2, 4, 1, 3, 5).contiguous().flatten(3).permute(0, 3, 1, 2)
-
-
-class _Activation(nn.Module):
-    """A norm over the whole map, then SiLU. On a CPU it costs a third of a group norm."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        pixels = x.permute(0, 2, 3, 1)
-        return F.silu(F.layer_norm(pixels, pixels.shape[1:])).permute(0, 3, 1, 2)
 
 
 class _Unflatten(nn.Unflatten):

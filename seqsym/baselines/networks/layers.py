@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 
 class Encoder(nn.Module):
@@ -21,6 +22,14 @@ class Encoder(nn.Module):
 def encoded(encoder: Callable[[Tensor], Tensor], frames: Tensor) -> Tensor:
     """Encode frames that have any leading axes, with an encoder that takes N × C × H × W."""
     return encoder(frames.reshape(-1, *frames.shape[-3:])).unflatten(0, frames.shape[:-3])
+
+
+class Activation(nn.Module):
+    """A norm over the whole map, then SiLU. On a CPU it costs a third of a group norm."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        pixels = x.permute(0, 2, 3, 1)
+        return F.silu(F.layer_norm(pixels, pixels.shape[1:])).permute(0, 3, 1, 2)
 
 
 class AuxiliaryLoss(nn.Module):
