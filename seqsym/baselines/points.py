@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqsym.baselines.method import Method, Task, frame_error, gpu_ready
+from seqsym.baselines.method import Method, Task, frame_error, gpu_ready, in_float64
 from seqsym.baselines.networks.layers import Activation, MixedPrecision
 
 SIDE = 16
@@ -212,17 +212,18 @@ def best_rotation(start: Tensor, end: Tensor, weights: Tensor, axis_weights: Ten
     A rotation's Cayley vector g obeys end − start = g × (end + start), which is linear in g. So no
     SVD is needed, whose gradient is unstable. A half turn has no such vector.
     """
-    with torch.autocast(start.device.type, enabled=False):
-        start, end, weights = (x.to(axis_weights.dtype) for x in (start, end, weights))
-        shares = weights / weights.sum(1, keepdim=True).clamp(min=1e-6)
-        design = _crossing(-(end + start)).flatten(1, 2)
-        weighted = design.mT * (shares[..., None] * axis_weights).flatten(1)[:, None]
-        eye = torch.eye(3, device=start.device)
-        # The ridge penalty gives no turn about an axis on which all the points lie.
-        gram, moved = weighted @ design + 1e-3 * eye, (end - start).flatten(1)[..., None]
-        cayley = torch.linalg.solve_ex(gram, weighted @ moved).result
-        cross = _crossing(cayley[..., 0])
-        return eye + 2 * (cross + cross @ cross) / (1 + cayley.mT @ cayley)
+    device, dtype = start.device, axis_weights.dtype
+    # Autocast and TF32 leave float64 alone.
+    start, end, weights, axis_weights = map(in_float64, (start, end, weights, axis_weights))
+    shares = weights / weights.sum(1, keepdim=True).clamp(min=1e-6)
+    design = _crossing(-(end + start)).flatten(1, 2)
+    weighted = design.mT * (shares[..., None] * axis_weights).flatten(1)[:, None]
+    eye = torch.eye(3, device=start.device)
+    # The ridge penalty gives no turn about an axis on which all the points lie.
+    gram, moved = weighted @ design + 1e-3 * eye, (end - start).flatten(1)[..., None]
+    cayley = torch.linalg.solve_ex(gram, weighted @ moved).result
+    cross = _crossing(cayley[..., 0])
+    return (eye + 2 * (cross + cross @ cross) / (1 + cayley.mT @ cayley)).to(dtype).to(device)
 
 
 def _crossing(vectors: Tensor) -> Tensor:

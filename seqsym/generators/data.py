@@ -50,7 +50,8 @@ class Locations:
             return loader(location)
         except Unavailable as error:
             if not self.fall_back:
-                raise Unavailable(f"{error}\nOr give its path, or '{SAMPLE}'.") from None
+                cure = f"Or give its path, or '{SAMPLE}', as --source (for photos, --backgrounds)."
+                raise Unavailable(f"{error}\n{cure}") from None
             notice(f"{error}\nGoing on with the embedded sample, which is not the paper's data.")
             return loader(SAMPLE)
 

@@ -204,6 +204,7 @@ def test_a_dev_run_scores_val_alone_and_cannot_be_submitted(cli):
     }
     assert f"{metrics['val']['equivariance_error'][0]:.2f}" in printed
     assert not (only_run() / "figures").exists()
+    Path("lb").mkdir()
     assert "--dev" in cli.refuses("submit runs --name a --leaderboard lb")
 
 

@@ -78,7 +78,7 @@ def test_the_pretence_refuses_what_the_device_would(kind, fault):
 
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [(name, "mps") for name in BUILT_IN]
+    [(name, "mps") for name in (*BUILT_IN, "points")]
     + [("msp", "cuda"), ("simclr", "cuda"), ("isometry", "cuda")],
 )
 def test_no_method_or_score_mixes_devices(monkeypatch, name, kind):

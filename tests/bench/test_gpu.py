@@ -52,7 +52,7 @@ def test_grid_frames_equal_the_cpus(tmp_path, monkeypatch, name, share, device):
         assert data.batch(range(count), device).frames.cpu().equal(data.batch(range(count)).frames)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [*BUILT_IN, "points"])
 def test_a_method_trains_and_the_cpu_gives_its_weights_the_same_errors(cli, name, device):
     dataset = "mnist-accel" if name == "msp-order2" else "mnist"
     cli(BENCH, EAGER, f"--method {name} --dataset {dataset} --device {device}")

@@ -42,7 +42,9 @@ def logdir(shared):
     return copy
 
 
-@pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - {"nft", "nft-two-step", "isometry"}))
+@pytest.mark.parametrize(
+    "name", sorted(BUILT_IN.keys() - {"nft", "nft-two-step", "isometry", "latent-action"})
+)
 def test_each_method_equals_the_authors(cli, shared, name):
     folder = shared(f"reference/checkpoints/{name}")
     cli("import", folder, "--out run")

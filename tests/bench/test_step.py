@@ -11,7 +11,7 @@ from seqsym.baselines.networks.layers import MixedPrecision
 from seqsym.baselines.networks.literal import literal
 from seqsym.baselines.networks.small import SmallNetwork
 from seqsym.baselines.presets import Training
-from seqsym.baselines.registry import BUILT_IN
+from seqsym.baselines.registry import BUILT_IN, OURS
 from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint
 from seqsym.bench.cost import step_flops
 from seqsym.bench.step import Stepper
@@ -27,8 +27,8 @@ def training(**changes):
 def tiny(name):
     """The paper's networks, as small as they go; and a batch for them."""
     task = seqsym.Task(8, 3, *((5, 2) if name == "msp-order2" else (2, 1)), width=1, blocks=1)
-    options = {"simclr": {}, "cpc": {"a": 8}}.get(name, {"m": 20})
-    return BUILT_IN[name](task, **options), torch.rand(2, task.context + task.predicted, 3, 8, 8)
+    options = {"simclr": {}, "cpc": {"a": 8}, "points": {"channels": 4}}.get(name, {"m": 20})
+    return OURS[name](task, **options), torch.rand(2, task.context + task.predicted, 3, 8, 8)
 
 
 def test_a_paper_step_is_within_230_gflop():
@@ -39,7 +39,7 @@ def test_a_paper_step_is_within_230_gflop():
     assert step_flops(model, task, 32) <= 230e9
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [*BUILT_IN, "points"])
 def test_the_loss_traces_as_one_graph(name):
     torch.compiler.reset()
     model, frames = tiny(name)
@@ -48,7 +48,7 @@ def test_the_loss_traces_as_one_graph(name):
     assert total(traced("loss", frames, frames)) == total(stepper.loss("loss", frames, frames))
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [*BUILT_IN, "points"])
 def test_a_step_reads_nothing_back_and_keeps_to_its_device(name):
     """Tensors on the meta device have no values, and do not mix with those on the CPU."""
     model, frames = tiny(name)

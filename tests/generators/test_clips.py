@@ -91,6 +91,7 @@ def test_labels_earn_their_scores_and_without_them_a_dash_has_its_reason(cli):
     metrics = read_json(only_run() / "result.json")["metrics"]
     assert len(metrics["test"]["equivariance_error"]) == 2
     assert set(metrics["probe-test"]) == {"transition_probe", "class_probe"}
+    Path("lb").mkdir()
     assert "not standard" in cli.refuses("submit runs --name a --leaderboard lb")
 
 

@@ -51,9 +51,12 @@ def full():
         def prepare(self, labels):
             pass
 
+        def pictures(self, rows, device):
+            raise AssertionError("drawing factors needs no picture")
+
     values = {name: np.arange(size) for name, size in SIZES.items()}
     cells = Cells(values, np.arange(480_000).reshape(SHAPES_FULL))
-    grid = Pictureless(cells, "shape", (64, 64, 3), None, None, None)
+    grid = Pictureless(cells, "shape", (64, 64, 3))
     info = SourceInfo(name="3dshapes", sha256="", published=True)
     return ShapesData(load_recipe("3dshapes"), Grids(info, dict.fromkeys(PARTS, grid)))
 

@@ -169,7 +169,7 @@ def test_a_missing_or_doubled_cell_is_named(norb, fault, copies):
 
 @pytest.mark.parametrize(("name", "files"), [("3dshapes", 1), ("smallnorb", 6)])
 def test_with_no_source_the_message_says_what_to_get_and_where_to_put_it(cli, cache, name, files):
-    message = cli.refuses("generate", name)
+    message = cli.refuses("bench --method msp --tier paper --dataset", name)
     assert message.count("\n  https://") == files
     assert f"put in {cache / name}" in message
     assert "--source" in message

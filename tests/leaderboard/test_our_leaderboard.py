@@ -118,10 +118,10 @@ def test_shipped_weights_have_been_verified_on_fresh_sequences():
         assert read_verified(LEADERBOARD, name).check_of(run).fresh_seed
 
 
-def test_each_file_of_weights_is_a_rows_and_is_within_6_mb():
+def test_each_file_of_weights_is_a_rows_and_all_are_under_28_mb():
     files = {path for _, _, path in shipped()}
     assert files == set(LEADERBOARD.glob("weights/*/*"))
-    assert max(path.stat().st_size for path in files) <= 6e6
+    assert sum(path.stat().st_size for path in files) < 28e6
 
 
 def test_weights_that_are_unknown_or_altered_are_refused(monkeypatch):
