@@ -20,6 +20,8 @@ class LatentAction(Predictor):
     adds, they pass the next frame's pose through the action, and never learn the motion.
     """
 
+    even_parts = True
+
     def __init__(self, task: Task, action_size: PositiveInt = 8, **options: Any) -> None:
         super().__init__(task, **options)
         numbers = self.a * self.m
@@ -67,9 +69,9 @@ class LatentAction(Predictor):
         """
         last = self.task.context - 1
         latents = self.encode(frames[:, last - 1 : last + 1])
-        half, frame = len(frames) // 2, frames[:, last]
-        start = torch.cat([latents[:half, 0], latents[half:, 1]])
-        truth = torch.cat([frame[:half], frames[half:, last + 1]])
+        earlier, frame = torch.arange(len(frames), device=frames.device) % 2 == 1, frames[:, last]
+        start = torch.where(earlier[:, None, None], latents[:, 0], latents[:, 1])
+        truth = torch.where(earlier[:, None, None, None], frame, frames[:, last + 1])
         both = torch.cat([latents[:, 1:], self.advance(start, self.read(latents), 1)], dim=1)
         return frame_error(self.decode_over(both, frame), torch.stack([frame, truth], dim=1)).mean()
 

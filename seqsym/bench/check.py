@@ -17,6 +17,7 @@ from seqsym.bench.checkpoint import (
     Progress,
     load_checkpoint,
     load_model,
+    read_weights,
     save_checkpoint,
     save_weights,
 )
@@ -72,6 +73,25 @@ def check_calls(model: ScoredModel, data: RunData) -> None:
         answers = _answers(model, data.lengths(), frames, *actions)
     for call in answers.keys() & {"act", "predict", "rollout"}:
         scale.check_frames(f"{model.name}.{call}()", answers[call][:, 0], frames[:, model.context])
+
+
+def check_trained(trained: ScoredModel, run: Run, progress: Progress) -> None:
+    """Refuse the faults that show only once training has ended and the weights are saved."""
+    model, config = trained.model, run.config
+    if not any(point.get("lr") for point in progress.log):
+        untrained = _untrained(run, trained.device).model
+        if all(map(torch.allclose, model.parameters(), untrained.parameters())):
+            raise SeqsymError(
+                f"{trained.name} has learnt nothing, since its rate was 0 throughout. Step its "
+                "scheduler in a hook, or return it, as in `return optimizer, scheduler`."
+            )
+    with as_set_by(model):
+        model.load_state_dict(read_weights(run.folder / WEIGHTS))
+        loaded = load_model(
+            run.method, config.task, config.options, run.folder / WEIGHTS, config.seed
+        )
+        # Training may have laid the weights out otherwise, which changes the rounding.
+        _answers_alike(trained, loaded, run, tolerance=1e-2)
 
 
 def _untrained(run: Run, device: torch.device) -> ScoredModel:
@@ -151,7 +171,7 @@ def _answers(
 
 
 def _trains(scored: ScoredModel, run: Run, folder: Path) -> None:
-    """Take training's first step and begin its last, and save and load all as training does."""
+    """Take training's first steps and begin its last, and save and load all as training does."""
     model, name = scored.model, scored.name
     _has_a_loss(model, name)
     plain = {"compile": False, "accumulate": 1, "schedule": "constant", "precision": "float32"}
@@ -159,7 +179,8 @@ def _trains(scored: ScoredModel, run: Run, folder: Path) -> None:
     stepper = _CheckedStepper(start_training(model), training)
     frames, *actions = given = _trial_inputs(scored, run.data)
     with explained(f"The first step of {name}"), torch.enable_grad():
-        stepper(frames, 0, *actions)
+        for step in range(min(2, training.steps)):  # A warm-up's first step moves nothing.
+            stepper(frames, step, *actions)
         if can(model, "before_step"):
             model.before_step(1 - 1 / training.steps)
         stepper.gradients(frames, False, *actions)
@@ -229,7 +250,7 @@ def _trains_what_has_a_gradient(stepper: _CheckedStepper, name: str) -> None:
     """A loss may take the gradient of a passing tensor. Any other must be one of the parameters
     that the optimiser was made from, even if a method's own leaves it out.
     """
-    first, second = stepper.leaves[:2]
+    first, *_, second = stepper.leaves
     lasting = (first & second) | {leaf for leaf in first | second if isinstance(leaf, nn.Parameter)}
     names = {parameter: key for key, parameter in stepper.model.named_parameters()}
     if strays := lasting - names.keys():
@@ -291,8 +312,13 @@ def _steps_its_scheduler(stepper: Stepper, name: str) -> None:
 def _is_scored_as_saved(scored: ScoredModel, run: Run, folder: Path) -> None:
     """A model that is loaded from its weights must answer as the one that saved them."""
     save_weights(scored.model, folder)
-    config, given = run.config, _trial_inputs(scored, run.data, step=1)
+    config = run.config
     loaded = load_model(run.method, config.task, config.options, folder / WEIGHTS, config.seed)
+    _answers_alike(scored, loaded, run, tolerance=1e-4)
+
+
+def _answers_alike(scored: ScoredModel, loaded: nn.Module, run: Run, tolerance: float) -> None:
+    given = _trial_inputs(scored, run.data, step=1)
     with scoring(scored.model):
         lost = _differences(scored.model, loaded)
         before = _answers(scored, (), *given)
@@ -300,7 +326,7 @@ def _is_scored_as_saved(scored: ScoredModel, run: Run, folder: Path) -> None:
         after = _answers(replace(scored, model=loaded), (), *given)
     for call, answer in before.items():
         was, now = (x if x.is_complex() else x.double() for x in (answer.cpu(), after[call].cpu()))
-        if was.shape != now.shape or (was - now).norm() > 1e-4 * was.norm():
+        if was.shape != now.shape or (was - now).norm() > tolerance * was.norm():
             raise SeqsymError(
                 f"{scored.name}.{call}() gives other answers once it is saved and loaded. "
                 f"Its state_dict() leaves out {', '.join(lost[:3]) or 'some of its state'}. "

@@ -52,7 +52,10 @@ def save_weights(model: nn.Module, folder: Path) -> None:
     copies = {}
     for name, value in model.state_dict().items():
         if not isinstance(value, Tensor):
-            raise SeqsymError(f"{name} is {described(value)}, and weights can hold only tensors.")
+            raise SeqsymError(
+                f"{name} is {described(value)}, and weights can hold only tensors. "
+                "Keep that state with `register_buffer`."
+            )
         if value.layout != torch.strided or not _fits_safetensors(value.dtype):
             raise SeqsymError(
                 f"Weights cannot hold {name}, which is a {value.layout} tensor of {value.dtype}. "
@@ -91,9 +94,11 @@ def load_model(
     with seeded(seed):
         model, state = method.build(task, options), read_weights(weights)
         with as_set_by(model), explained(f"Loading {weights} into {method.name}"):
-            # A layer may have other tensors in each mode, as e2cnn's have.
-            if model.state_dict().keys() != state.keys():
-                start_training(model)
+            # Weights are saved in training mode. Some also hold tensors that a new layer has, and
+            # that it drops in that mode, as e2cnn's layers do.
+            built = model.state_dict().keys()
+            dropped = built - start_training(model).state_dict().keys()
+            state = {name: tensor for name, tensor in state.items() if name not in dropped}
             try:
                 model.load_state_dict(state)
             except RuntimeError as error:
@@ -111,9 +116,16 @@ def checkpoints(folder: Path) -> list[Path]:
 def save_checkpoint(folder: Path, stepper: Stepper, progress: Progress) -> None:
     device, numpy = stepper.device, np.random.get_state(legacy=False)
     numpy["state"]["key"] = numpy["state"]["key"].tolist()
+    names = {parameter: name for name, parameter in stepper.model.named_parameters()}
     state = {
         "progress": asdict(progress),
         "model": stepper.model.state_dict(),
+        # A hook may unfreeze layers as training goes on, and give them to the optimiser.
+        "trainable": {name: parameter.requires_grad for parameter, name in names.items()},
+        "groups": [
+            [names.get(parameter) for parameter in group["params"]]
+            for group in stepper.optimization.optimizer.param_groups
+        ],
         "parts": {name: _state_of(part) for name, part in stepper.parts().items()},
         "random": {
             "torch": torch.get_rng_state(),
@@ -181,7 +193,12 @@ def load_checkpoint(folder: Path, stepper: Stepper) -> Progress:
             "Make that in `optimizer()`."
         )
     with explained("Loading the checkpoint into the model and its optimiser"):
-        stepper.model.load_state_dict(state["model"])
+        model, optimizer = stepper.model, stepper.optimization.optimizer
+        model.load_state_dict(state["model"])
+        for name, trainable in state.get("trainable", {}).items():
+            model.get_parameter(name).requires_grad_(trainable)
+        for names in state.get("groups", [])[len(optimizer.param_groups) :]:
+            optimizer.add_param_group({"params": list(map(model.get_parameter, names))})
         for name, saved in state["parts"].items():
             _restore(parts[name], saved)
     draws = state["random"]

@@ -4,7 +4,7 @@ import torch
 
 from seqsym.baselines.method import start_training
 from seqsym.bench import machine
-from seqsym.bench.check import check_calls
+from seqsym.bench.check import check_calls, check_trained
 from seqsym.bench.checkpoint import Progress, checkpoints, save_weights
 from seqsym.bench.config import Config
 from seqsym.bench.optimizer import OwnSchedule
@@ -62,12 +62,14 @@ def _train_and_score(run: Run, model: ScoredModel) -> Result:
         notice(f"It will not be standard: {'; '.join(reasons)}.")
 
     try:
-        state = _trained(run, model)
+        model, state = _trained(run, model)
     except Diverged as diverged:
         notice(f"Diverged by step {diverged.state.step:,}. A lower `--set lr=…` may help.")
         state, scores = diverged.state, None
     else:
         notice(f"Trained in {duration(state.seconds)}. Scoring.")
+        if run.method.code or run.method.network:
+            check_trained(model, run, state)
         scores = _scores_of_saved_weights(run, model.device)
 
     cost = _cost(run, model)
@@ -80,10 +82,10 @@ def _train_and_score(run: Run, model: ScoredModel) -> Result:
     return result
 
 
-def _trained(run: Run, model: ScoredModel) -> Progress:
+def _trained(run: Run, model: ScoredModel) -> tuple[ScoredModel, Progress]:
     """Train the model, or else a new one if it turns out to set its own learning rate."""
     try:
-        return train(model, run.config, run.data, run.folder)
+        return model, train(model, run.config, run.data, run.folder)
     except OwnSchedule:
         notice(
             f"{run.config.method} sets its own learning rate, so it starts again without the "
@@ -91,7 +93,8 @@ def _trained(run: Run, model: ScoredModel) -> Progress:
         )
     run.clear()
     with seeded(run.config.seed):
-        return train(run.untrained(model.device), _unscheduled(run.config), run.data, run.folder)
+        model = run.untrained(model.device)
+        return model, train(model, _unscheduled(run.config), run.data, run.folder)
 
 
 def _unscheduled(config: Config) -> Config:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from seqsym.baselines.method import can
 from seqsym.baselines.muon import Muon
@@ -45,7 +45,7 @@ class Optimization:
         )
         self.own_schedule |= any(hasattr(part, "optimizer") for part in self.parts().values())
         self._peaks = self._rates()
-        self._expected: tuple[list[float], int | None] = [], None
+        self._expected: tuple[list[float], object] = [], None
         self.set_mode("train")
 
     def parts(self) -> dict[str, Any]:
@@ -73,9 +73,12 @@ class Optimization:
     def begin(self, step: int) -> None:
         """Set a step's rate, before the method's first hook."""
         if self._is_scheduled:
-            for group, peak in zip(self.optimizer.param_groups, self._peaks, strict=True):
+            groups = self.optimizer.param_groups
+            # A group that a hook has added carries its own peak, so that a checkpoint keeps it.
+            added = (g.setdefault("peak_lr", g["lr"]) for g in groups[len(self._peaks) :])
+            for group, peak in zip(groups, [*self._peaks, *added], strict=True):
                 group["lr"] = peak * self.training.rate(step)
-        self._expected = self._rates(), getattr(self.scheduler, "last_epoch", None)
+        self._expected = self._rates(), self._scheduler_place()
 
     def step(self) -> None:
         self.rate = self._rates()[0]
@@ -83,11 +86,15 @@ class Optimization:
 
     def end(self) -> None:
         """Advance the scheduler after the method's last hook, unless a hook has done so."""
-        rates, epoch = self._expected
-        if self.scheduler and self.scheduler.last_epoch == epoch:
+        rates, place = self._expected
+        if self.scheduler and self._scheduler_place() == place:
             self.scheduler.step()
-        if self._is_scheduled and self._rates() != rates:
+        if self._is_scheduled and self._rates()[: len(rates)] != rates:
             raise OwnSchedule
+
+    def _scheduler_place(self) -> object:
+        """Return what changes when the scheduler steps. A chain of schedulers counts no steps."""
+        return getattr(self.scheduler, "last_epoch", self._rates())
 
     def _rates(self) -> list[float]:
         return [float(group.get("lr") or 0) for group in self.optimizer.param_groups]
@@ -115,7 +122,8 @@ def _own(model: Any, training: Training) -> tuple[Optimizer, Any]:
     with explained(f"{name}.optimizer()"):
         made = model.optimizer(training.lr, **({"steps": training.steps} if wants_steps else {}))
     optimizer, scheduler = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
-    if not isinstance(optimizer, Optimizer) or (scheduler and not hasattr(scheduler, "last_epoch")):
+    is_scheduler = isinstance(scheduler, LRScheduler | None) or hasattr(scheduler, "last_epoch")
+    if not (isinstance(optimizer, Optimizer) and is_scheduler):
         raise SeqsymError(
             f"{name}.optimizer() must give one torch optimiser, or that and its torch scheduler."
         )
@@ -128,6 +136,11 @@ def _own(model: Any, training: Training) -> tuple[Optimizer, Any]:
 
 
 def _of_preset(model: nn.Module, training: Training, device: torch.device) -> Optimizer:
+    for name in (name for name, kept in plain_attributes(model) if isinstance(kept, Optimizer)):
+        raise SeqsymError(
+            f"{type(model).__name__} keeps an optimiser as {name}, but the preset's would train "
+            "it. Make yours in `def optimizer(self, lr)`, and return it."
+        )
     parameters = list(model.parameters())
     fused = not any(parameter.is_complex() for parameter in parameters)
     adam: dict[str, Any] = {"lr": training.lr, "betas": (0.9, training.beta2), "fused": fused}

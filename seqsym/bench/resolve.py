@@ -140,23 +140,28 @@ def _check_parts(method: MethodSpec, training: Training) -> None:
 def _parts_change_the_result(method: MethodSpec, data: RunData, options: Values) -> bool:
     """Whether a batch in two halves gives another loss or other buffers, as with a batch norm.
 
-    The trial is in float64, so that rounding does not decide it. A model that fails it counts as
-    changed, since recording `accumulate` is never wrong.
+    The trial is in float64, so that rounding does not decide it. It stirs the weights and goes to
+    the end of training, since a term may start at zero. A model that fails it counts as changed,
+    since recording `accumulate` is never wrong.
     """
     task, length = data.task, data.task.context + data.task.predicted
 
     def outcome(parts: int) -> list[Tensor]:
         with seeded(0):
             model = start_training(method.build(task, options).double())
-            frames = torch.rand(8, length, task.channels, task.size, task.size)
-            given = [frames * torch.linspace(0.3, 1, 8).view(8, 1, 1, 1, 1)]
-            given += [torch.rand(8, length - 1, task.actions)] * is_given_the_motion(model)
+            for parameter in model.parameters():
+                parameter.data += 0.01 * torch.randn_like(parameter)
+            frames = torch.rand(12, length, task.channels, task.size, task.size)
+            given = [frames * torch.linspace(0.3, 1, 12).view(-1, 1, 1, 1, 1)]
+            given += [torch.rand(12, length - 1, task.actions)] * is_given_the_motion(model)
+            losses = []
             with as_set_by(model), explained("A trial of accumulate"):
-                if can(model, "before_step"):
-                    model.before_step(0.0)
-                batches = zip(*(tensor.double().chunk(parts) for tensor in given), strict=True)
-                loss = torch.stack([total(model.loss(*batch)) for batch in batches]).mean()
-        return [loss, *model.buffers()]
+                for share in (0.0, 0.999) if can(model, "before_step") else (None,):
+                    if share is not None:
+                        model.before_step(share)
+                    batches = zip(*(x.double().chunk(parts) for x in given), strict=True)
+                    losses.append(torch.stack([total(model.loss(*one)) for one in batches]).mean())
+        return [*losses, *model.buffers()]
 
     try:
         pairs = zip(outcome(1), outcome(2), strict=True)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from seqsym import ranks
 from seqsym.baselines.method import start_training
+from seqsym.bench.check import check_calls
 from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint, save_weights
 from seqsym.bench.config import Config
 from seqsym.bench.data import RunData
@@ -104,6 +105,10 @@ def _train(scored: ScoredModel, config: Config, data: RunData, folder: Path) -> 
             log.bar.advance()
             if logs:
                 log.write(state, frames)
+                # Frames on another scale may show only as they are learnt.
+                if config.code and (state.step // LOG_EVERY).bit_count() == 1:
+                    with seeded(0), stepper.scored_weights():
+                        check_calls(scored, data)
             if saves:
                 began = time.monotonic()
                 save_checkpoint(folder, stepper, state)

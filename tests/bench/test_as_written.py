@@ -107,7 +107,11 @@ class Mine(Base):
 """
 
 
-@pytest.mark.parametrize("code", [ADAPTER, EXPANDED], ids=["adapter", "expanded filter"])
+@pytest.mark.parametrize(
+    "code",
+    [ADAPTER, ADAPTER.replace("return Adapted()", "return Adapted().eval()"), EXPANDED],
+    ids=["adapter", "adapter that starts folded", "expanded filter"],
+)
 def test_a_layer_that_works_in_train_learns_throughout_and_is_scored_by_its_average(cli, code):
     write(code)
     resumes_as_unbroken(cli, "--set ema=0.8 --set counts.val=4")
@@ -126,6 +130,7 @@ SCHEDULES = {
         f"{OWN_SGD}; s.plan = {WARM_UP}; return sgd, s.plan",
         "def after_step(s, n): s.plan.step()",
     ],
+    "chained": [f"{OWN_SGD}; return sgd, lr_scheduler.ChainedScheduler([{WARM_UP}])"],
     "from a hook": [
         f"{OWN_SGD}; return sgd",
         "def before_step(s, share): s.sgd.param_groups[0]['lr'] = np.float64(0.06) * share",
@@ -159,6 +164,18 @@ def test_the_presets_schedule_scales_an_optimiser_that_has_none(cli):
     mine(f"{OWN_SGD}; return sgd")
     cli(DEV, "--set schedule=cosine")
     assert logged_rates() == pytest.approx([0.0933013, 0.05, 0.0066987], rel=1e-4)
+
+
+def test_layers_that_a_hook_unfreezes_follow_the_schedule_also_after_a_stop(cli):
+    mine(
+        init("s.reader.requires_grad_(False)"),
+        "def optimizer(s, lr): s.sgd = SGD(s.writer.parameters(), lr, momentum=0.5); return s.sgd",
+        "def after_step(s, n):",
+        "    if n == 1: s.sgd.add_param_group({'params': s.reader.requires_grad_().parameters()})",
+        "    note(s.sgd.param_groups[-1]['lr'])",
+    )
+    resumes_as_unbroken(cli, "--set schedule=cosine")
+    assert float(notes()[-1]) == logged_rates()[-1] == pytest.approx(0.0066987, rel=1e-4)
 
 
 AVERAGING = """
@@ -251,6 +268,12 @@ REFUSED = {
         "def before_step(s, share): s.heat = 1 + share",
         "def mix(s, x): return super().mix(x) / s.heat",
     ],
+    "leaves out count": [
+        init("s.count = 0"),
+        "def after_step(s, n): s.count = n",
+        "def mix(s, x): return super().mix(x) + s.count",
+    ],
+    "keeps an optimiser as optimizer": [init("s.optimizer = SGD(s.parameters(), 0.1)")],
     "leaves out mean": [
         init("s.register_buffer('mean', torch.zeros(()), persistent=False)"),
         "def mix(s, x): s.mean.add_(s.training); return super().mix(x) + s.mean.clone()",
@@ -323,14 +346,34 @@ def test_frames_on_another_scale_are_refused_on_a_bright_background_too():
         seqsym.evaluate(Signed(), "mnist-leaves", tier="quick", settings=TINY)
 
 
-def test_the_final_scores_are_those_of_the_saved_weights(cli):
-    mine(
+REFUSED_LATER = {
+    "leaves out late": [
         init("s.late = 0.0"),
         "def after_step(s, n): s.late = float(n > 2)",
         "def mix(s, x): return super().mix(x) + s.late",
+    ],
+    "its rate was 0 throughout": [
+        f"{OWN_SGD}; s.plan = {WARM_UP}; return sgd",
+        "def after_step(s, n): pass",
+    ],
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED_LATER)
+def test_a_fault_that_only_training_shows_gives_no_score_and_keeps_the_weights(cli, cause):
+    mine(*REFUSED_LATER[cause])
+    assert cause in cli.refuses(DEV)
+    assert (only_run() / "weights.safetensors").exists()
+    assert not (only_run() / "result.json").exists()
+
+
+def test_any_loss_on_another_scale_stops_the_run_as_soon_as_its_frames_show_it(cli):
+    mine(
+        f"{ROLLOUT}; return 2 * drawn - 1",
+        "def loss(s, x): note(1); return (s.predict(x[:, :2]) - 2 * x[:, 2:] + 1).abs().mean()",
     )
-    cli(DEV)
-    cli("eval", only_run())
+    assert "−1…1" in cli.refuses(DEV, "--steps 200 --set schedule=constant")
+    assert len(notes()) < 50
 
 
 @pytest.mark.parametrize(
