@@ -221,6 +221,8 @@ def test_a_verified_mark_stays_when_its_entry_is_written_again_and_goes_with_an_
     submit.write_entry(Entry.load(path), path)
     assert read_json(path)["format_version"] == 2
     assert is_verified()
+    steps = submit._next_steps("gain", path, Path("no pictures"), Path("board"))
+    assert "board/verified/gain.json" in "".join(steps)
 
 
 @stored_by_third

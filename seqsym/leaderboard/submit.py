@@ -154,7 +154,8 @@ def _ranks(entry: Entry, everything: Iterable[Board]) -> Iterator[str]:
 def _next_steps(name: str, path: Path, pictures: Path, folder: Path | None) -> Iterator[str]:
     """Say how to send in an entry. With no `folder`, it was written outside any leaderboard."""
     if folder:
-        files = [_near(file) for file in (path, folder / TABLE, pictures) if file.exists()]
+        written = (path, folder / TABLE, pictures, verified_path(folder, name))
+        files = [_near(file) for file in written if file.exists()]
         yield f"Wrote {_near(path)}. To send it in, from your fork of seqsym:"
     else:
         files, also = [f"leaderboard/{RESULTS}/{path.name}", f"leaderboard/{TABLE}"], ""

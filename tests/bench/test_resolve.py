@@ -81,8 +81,16 @@ def test_the_steps_are_the_sequences_over_the_batch_size_unless_they_are_given(m
         ("msp", 1),
         ("nft-two-step", 1),
         ("isometry", 2),
+        ("points", 2),
         (["pass"], 1),
         (["def loss(s, x): return super().loss(x / x.std())"], 2),
+        (
+            [
+                "def before_step(s, share): s.share = share",
+                "def loss(s, x): return super().loss(x) + s.share * x.std()",
+            ],
+            2,
+        ),
         (
             [
                 "def start(s): s.norm = torch.nn.BatchNorm3d(3)",
