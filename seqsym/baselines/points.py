@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqsym.baselines.method import Method, Task, frame_error, gpu_ready, in_float64
+from seqsym.baselines.method import Method, Task, frame_error, in_float64
 from seqsym.baselines.networks.layers import Activation, MixedPrecision
 
 SIDE = 16
@@ -44,7 +44,6 @@ class Cloud(NamedTuple):
         return self._replace(places=self.places @ rotation.mT, vectors=vectors)
 
 
-@gpu_ready
 class Points(Method):
     """For rotation in 3D: it lifts frames to points, and solves for their rotation.
 

@@ -185,7 +185,7 @@ def test_one_folder_serves_a_run_on_each(cli, source):
     run = cli(
         f"bench --method msp --dataset 3dshapes,smallnorb --steps 2 {TINY_RUN} --source", source
     )
-    assert "custom-3dshapes is not the published source" in run.output
+    assert "custom-3dshapes is not the embedded sample" in run.output
     assert "custom-smallnorb is not the published source" in run.output
 
 

@@ -106,7 +106,7 @@ def test_the_runs_of_a_stopped_launcher_save_themselves_and_end(number):
     assert "Traceback" not in process.communicate(timeout=60)[1]
     for run in Path("runs").iterdir():
         wait_until(lambda run=run: not is_busy(run), seconds=20)
-        assert (run / "checkpoint.safetensors").exists()
+        assert (run / "checkpoint.pt").exists()
 
 
 def test_on_one_gpu_each_run_of_several_gets_a_process_of_its_own(monkeypatch):
