@@ -70,7 +70,7 @@ class Log:
         }
         entry |= {f"loss_{k}" if k in NOT_TERMS else k: fmean(v) for k, v in state.terms.items()}
         tenth = 10 * state.step // training.steps > 10 * since // training.steps
-        with self._looking():
+        with self.looking():
             entry |= self._watched(frames)
             if self.board and tenth and self.val is not None and self.model.can("predict"):
                 self.board.add_image(
@@ -94,7 +94,7 @@ class Log:
             notice(f"  step {state.step:,} of {training.steps:,}, {line}, {left} left")
 
     @contextmanager
-    def _looking(self) -> Iterator[None]:
+    def looking(self) -> Iterator[None]:
         """Put in the weights that would be scored now, and afterwards leave training as it was."""
         buffers = [(buffer, buffer.clone()) for buffer in self.model.model.buffers()]
         with self.stepper.scored_weights(), scoring(self.model.model):

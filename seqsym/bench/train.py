@@ -107,7 +107,7 @@ def _train(scored: ScoredModel, config: Config, data: RunData, folder: Path) -> 
                 log.write(state, frames)
                 # Frames on another scale may show only as they are learnt.
                 if config.code and (state.step // LOG_EVERY).bit_count() == 1:
-                    with seeded(0), stepper.scored_weights():
+                    with log.looking():
                         check_calls(scored, data)
             if saves:
                 began = time.monotonic()

@@ -124,7 +124,7 @@ def test_a_diverged_run_stops_early_is_recorded_and_keeps_its_last_good_checkpoi
 
 
 def test_a_signal_that_its_handler_ignores_saves_the_run_and_does_not_end_it(cli):
-    signals = "def after_step(s, step): step in (1, 3) and __import__('signal').raise_signal(15)"
+    signals = "def after_step(s, step): step in (2, 4) and __import__('signal').raise_signal(15)"
     heard, command = [], tiny_bench(own_method(signals), steps=6)
     before = signal.signal(
         signal.SIGTERM, lambda *_: heard.append(any(Path().glob("runs/*/check*")))

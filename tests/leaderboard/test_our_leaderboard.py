@@ -139,9 +139,12 @@ def test_weights_that_are_unknown_or_altered_are_refused(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted({name for name, _ in SHIPPED}))
+@pytest.mark.parametrize("name", sorted({name for name, _ in SHIPPED} - {"points-compact"}))
 def test_shipped_weights_score_again_as_their_row_says(cli, shared, monkeypatch, name):
-    """Fresh sequences would nearly double the time, and smaller tests cover them."""
+    """Fresh sequences would nearly double the time, and `points` alone takes minutes.
+
+    Smaller tests cover both.
+    """
     monkeypatch.setattr("seqsym.leaderboard.verify._fresh_seed", lambda _: None)
     shutil.copytree(LEADERBOARD, "lb", ignore=shutil.ignore_patterns("verified"))
     on_mnist = any("digits" in run.data.sources for (n, _), run in SHIPPED.items() if n == name)
