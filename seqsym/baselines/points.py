@@ -82,7 +82,8 @@ class Points(Method):
             _conv(splatted + task.channels, channels), _UNet(channels, depth=1), paint
         )
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        # These are the logarithms of learnt factors on the constants that stand beside them below.
+        # Four constants of matching and drawing are each multiplied by a learnt factor, so that
+        # training can tune them. A factor is kept as its logarithm, and so starts at 1.
         self.likeness, self.nearness, self.depth_weight, self.occlusion = (
             nn.Parameter(torch.zeros(1)) for _ in range(4)
         )

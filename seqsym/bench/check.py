@@ -35,13 +35,15 @@ from seqsym.scores.model import ScoredModel, described, fits, scoring, seeded
 
 TRIAL_SEQUENCES = 5
 """No other axis has this size, so that two swapped axes are noticed."""
+TRAINED_TOLERANCE = 1e-2
+"""A trained model may round otherwise once it is loaded, in another layout or on another CPU."""
 
 
 def check_runs(runs: Sequence[Run], device: torch.device, at_once: int = 1) -> None:
     """Check each kind of model that has a user's code in it, and that the disk has room for all."""
     left = [run for run in runs if not run.finished]
     _sweeps_have_a_score(left)
-    for run in {run.kind: run for run in left if run.method.code or run.method.network}.values():
+    for run in {run.kind: run for run in left if run.config.has_own_code}.values():
         check_run(run, device)
     keep_copies({code for run in left for code in run.config.codes()}, run=None)
     check_disk_for(left, at_once)
@@ -77,7 +79,7 @@ def check_calls(model: ScoredModel, data: RunData) -> None:
 
 def check_trained(trained: ScoredModel, run: Run, progress: Progress) -> None:
     """Refuse the faults that show only once training has ended and the weights are saved."""
-    model, config = trained.model, run.config
+    model = trained.model
     if not any(point.get("lr") for point in progress.log):
         untrained = _untrained(run, trained.device).model
         if all(map(torch.allclose, model.parameters(), untrained.parameters())):
@@ -87,11 +89,25 @@ def check_trained(trained: ScoredModel, run: Run, progress: Progress) -> None:
             )
     with as_set_by(model):
         model.load_state_dict(read_weights(run.folder / WEIGHTS))
-        loaded = load_model(
-            run.method, config.task, config.options, run.folder / WEIGHTS, config.seed
-        )
-        # Training may have laid the weights out otherwise, which changes the rounding.
-        _answers_alike(trained, loaded, run, tolerance=1e-2)
+        _loads_alike(trained, run, run.folder, TRAINED_TOLERANCE)
+
+
+def check_resumed(model: ScoredModel, data: RunData, progress: Progress) -> None:
+    """Refuse to go on from a checkpoint that lacks some of what the model had learnt."""
+    if saved := progress.answers.get(model.device.type):
+        _are_alike(model.name, saved, trial_answers(model, data), TRAINED_TOLERANCE)
+
+
+def trial_answers(scored: ScoredModel, data: RunData) -> dict[str, Tensor]:
+    """Return a model's answers for a few sequences, and leave its tensors exactly as they were."""
+    model = scored.model
+    held = [(tensor, tensor.detach().clone()) for tensor in (*model.parameters(), *model.buffers())]
+    with scoring(model):
+        answers = _answers(scored, (), *_trial_inputs(scored, data, step=1))
+        answers = {call: answer.to("cpu", copy=True) for call, answer in answers.items()}
+    for tensor, before in held:
+        tensor.data.copy_(before)
+    return answers
 
 
 def _untrained(run: Run, device: torch.device) -> ScoredModel:
@@ -312,23 +328,31 @@ def _steps_its_scheduler(stepper: Stepper, name: str) -> None:
 def _is_scored_as_saved(scored: ScoredModel, run: Run, folder: Path) -> None:
     """A model that is loaded from its weights must answer as the one that saved them."""
     save_weights(scored.model, folder)
+    _loads_alike(scored, run, folder, tolerance=1e-4)
+
+
+def _loads_alike(scored: ScoredModel, run: Run, folder: Path, tolerance: float) -> None:
     config = run.config
     loaded = load_model(run.method, config.task, config.options, folder / WEIGHTS, config.seed)
-    _answers_alike(scored, loaded, run, tolerance=1e-4)
-
-
-def _answers_alike(scored: ScoredModel, loaded: nn.Module, run: Run, tolerance: float) -> None:
-    given = _trial_inputs(scored, run.data, step=1)
     with scoring(scored.model):
         lost = _differences(scored.model, loaded)
-        before = _answers(scored, (), *given)
-    with scoring(loaded.to(scored.device)):
-        after = _answers(replace(scored, model=loaded), (), *given)
+    before = trial_answers(scored, run.data)
+    after = trial_answers(replace(scored, model=loaded.to(scored.device)), run.data)
+    _are_alike(scored.name, before, after, tolerance, lost)
+
+
+def _are_alike(
+    name: str,
+    before: Mapping[str, Tensor],
+    after: Mapping[str, Tensor],
+    tolerance: float,
+    lost: Sequence[str] = (),
+) -> None:
     for call, answer in before.items():
-        was, now = (x if x.is_complex() else x.double() for x in (answer.cpu(), after[call].cpu()))
+        was, now = (x if x.is_complex() else x.double() for x in (answer, after[call]))
         if was.shape != now.shape or (was - now).norm() > tolerance * was.norm():
             raise SeqsymError(
-                f"{scored.name}.{call}() gives other answers once it is saved and loaded. "
+                f"{name}.{call}() gives other answers once it is saved and loaded. "
                 f"Its state_dict() leaves out {', '.join(lost[:3]) or 'some of its state'}. "
                 "Keep all that training changes in parameters, or with `register_buffer`."
             )

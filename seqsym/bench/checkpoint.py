@@ -45,6 +45,9 @@ class Progress:
     terms: dict[str, list[float]] = field(default_factory=dict)
     """The named terms of those losses."""
     log: list[dict[str, float]] = field(default_factory=list)
+    answers: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    """A user's model gave these trial answers when it was saved, and must give them when it is
+    loaded. They are under the kind of device, since each kind draws other random numbers."""
 
 
 def save_weights(model: nn.Module, folder: Path) -> None:
@@ -94,8 +97,8 @@ def load_model(
     with seeded(seed):
         model, state = method.build(task, options), read_weights(weights)
         with as_set_by(model), explained(f"Loading {weights} into {method.name}"):
-            # Weights are saved in training mode. Some also hold tensors that a new layer has, and
-            # that it drops in that mode, as e2cnn's layers do.
+            # Some layers, such as e2cnn's, are built with a cached filter that they delete in
+            # training mode. The model is loaded in that mode, so a stored filter is left out.
             built = model.state_dict().keys()
             dropped = built - start_training(model).state_dict().keys()
             state = {name: tensor for name, tensor in state.items() if name not in dropped}

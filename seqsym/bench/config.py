@@ -129,6 +129,11 @@ class Setup(Record):
     def _training_settings(self, trained: bool) -> dict[str, Any]:
         return {}
 
+    @property
+    def has_own_code(self) -> bool:
+        """Whether the method or its network is a user's."""
+        return bool(self.code or self.network)
+
     def codes(self) -> list[Code]:
         return [*filter(None, (self.code, self.network, self.family)), *self.scores.values()]
 

@@ -67,7 +67,7 @@ def built(run: Run) -> nn.Module:
     # A built-in model can be made from shapes alone, at no cost. A user's may need real numbers.
     with (
         seeded(0),
-        nullcontext() if run.method.code or run.method.network else torch.device("meta"),
+        nullcontext() if run.config.has_own_code else torch.device("meta"),
     ):
         return run.method.build(run.config.task, run.config.options)
 

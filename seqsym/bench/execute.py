@@ -68,7 +68,7 @@ def _train_and_score(run: Run, model: ScoredModel) -> Result:
         state, scores = diverged.state, None
     else:
         notice(f"Trained in {duration(state.seconds)}. Scoring.")
-        if run.method.code or run.method.network:
+        if run.config.has_own_code:
             check_trained(model, run, state)
         scores = _scores_of_saved_weights(run, model.device)
 
@@ -104,7 +104,7 @@ def _unscheduled(config: Config) -> Config:
 
 def _scores_of_saved_weights(run: Run, device: torch.device) -> Scores:
     model = run.trained(device)
-    if run.method.code or run.method.network:
+    if run.config.has_own_code:
         check_calls(model, run.data)
     return score(model, run.data, run.config, run.folder)
 

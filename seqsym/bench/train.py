@@ -13,7 +13,7 @@ from torch import Tensor
 
 from seqsym import ranks
 from seqsym.baselines.method import start_training
-from seqsym.bench.check import check_calls
+from seqsym.bench.check import check_calls, check_resumed, trial_answers
 from seqsym.bench.checkpoint import Progress, load_checkpoint, save_checkpoint, save_weights
 from seqsym.bench.config import Config
 from seqsym.bench.data import RunData
@@ -71,6 +71,7 @@ def _train(scored: ScoredModel, config: Config, data: RunData, folder: Path) -> 
     state.own_schedule |= stepper.optimization.own_schedule or training.schedule == "constant"
     stepper.optimization.own_schedule = state.own_schedule
     if state.step and leads:
+        check_resumed(scored, data, state)
         notice(f"Resuming at step {state.step:,}.")
     steps, acts = range(state.step, training.steps), scored.can("act")
     stream = inputs(data, config.seed, training.batch_size, steps, device, acts, sliced=True)
@@ -105,12 +106,15 @@ def _train(scored: ScoredModel, config: Config, data: RunData, folder: Path) -> 
             log.bar.advance()
             if logs:
                 log.write(state, frames)
-                # Frames on another scale may show only as they are learnt.
-                if config.code and (state.step // LOG_EVERY).bit_count() == 1:
+                # Frames on a wrong scale may show only as they are learnt. So a user's model is
+                # checked again at the log's entries 1, 2, 4, 8 and so on, which costs little.
+                if config.has_own_code and (state.step // LOG_EVERY).bit_count() == 1:
                     with log.looking():
                         check_calls(scored, data)
             if saves:
                 began = time.monotonic()
+                if config.has_own_code:
+                    state.answers = {device.type: trial_answers(scored, data)}
                 save_checkpoint(folder, stepper, state)
                 took = time.monotonic() - began
                 next_save = began + max(CHECKPOINT_SECONDS, CHECKPOINT_PATIENCE * took)

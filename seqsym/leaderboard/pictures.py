@@ -76,7 +76,7 @@ def _drawn(folder: Path, run_code: bool) -> bytes:
     if not (folder / Config.FILE).exists():
         raise SeqsymError("To draw one, score the model again with seqsym.evaluate.")
     config = Config.read(folder)
-    if (config.code or config.network or config.family) and not run_code:
+    if (config.has_own_code or config.family) and not run_code:
         raise SeqsymError(
             "Drawing one would run the code that it was trained with. "
             "If you trust that, submit it again with --update --run-code."

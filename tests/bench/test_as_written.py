@@ -364,7 +364,19 @@ def test_a_fault_that_only_training_shows_gives_no_score_and_keeps_the_weights(c
     mine(*REFUSED_LATER[cause])
     assert cause in cli.refuses(DEV)
     assert (only_run() / "weights.safetensors").exists()
+    cli.refuses(DEV)
     assert not (only_run() / "result.json").exists()
+
+
+def test_a_stopped_run_does_not_go_on_without_state_that_its_checkpoint_lacks(cli):
+    mine(
+        init("s.late = 0.0"),
+        "def after_step(s, n): s.late += n == 3",
+        "def mix(s, x): return super().mix(x) + s.late",
+    )
+    with crashing_at(5):
+        cli(DEV)
+    assert "other answers once it is saved and loaded" in cli.refuses(DEV)
 
 
 def test_any_loss_on_another_scale_stops_the_run_as_soon_as_its_frames_show_it(cli):
