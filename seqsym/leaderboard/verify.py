@@ -76,7 +76,9 @@ def verify(
 
     for run in finished:
         if run.weights_sha256 not in files:
-            notice(f"{run.title}: no file has its weights' hash, so it is left as it is.")
+            notice(
+                f"{run.title}, {run.tier} tier: no file has its weights, so it is left as it is."
+            )
             continue
         if why := _why_unverifiable(run, files):
             yield False, f"{run.title}: {why}"
