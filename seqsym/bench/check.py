@@ -36,7 +36,8 @@ from seqsym.scores.model import ScoredModel, described, fits, scoring, seeded
 TRIAL_SEQUENCES = 5
 """No other axis has this size, so that two swapped axes are noticed."""
 TRAINED_TOLERANCE = 1e-2
-"""A trained model may round otherwise once it is loaded, in another layout or on another CPU."""
+"""Loading a trained model may change its outputs by this share, since rounding differs between
+memory layouts and between CPUs."""
 
 
 def check_runs(runs: Sequence[Run], device: torch.device, at_once: int = 1) -> None:

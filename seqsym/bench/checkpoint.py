@@ -46,8 +46,8 @@ class Progress:
     """The named terms of those losses."""
     log: list[dict[str, float]] = field(default_factory=list)
     answers: dict[str, dict[str, Tensor]] = field(default_factory=dict)
-    """A user's model gave these trial answers when it was saved, and must give them when it is
-    loaded. They are under the kind of device, since each kind draws other random numbers."""
+    """The outputs of a user's model for a few fixed sequences, when it was saved. A resumed run
+    must repeat them. The key is "cpu" or "cuda", say, since each draws other random numbers."""
 
 
 def save_weights(model: nn.Module, folder: Path) -> None:

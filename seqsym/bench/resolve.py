@@ -156,8 +156,8 @@ def _parts_change_the_result(method: MethodSpec, data: RunData, options: Values)
             given += [torch.rand(12, length - 1, task.actions)] * is_given_the_motion(model)
             losses = []
             with as_set_by(model), explained("A trial of accumulate"):
-                for share in (0.0, 0.999):
-                    if can(model, "before_step"):
+                for share in (0.0, 0.999) if can(model, "before_step") else (None,):
+                    if share is not None:
                         model.before_step(share)
                     batches = zip(*(x.double().chunk(parts) for x in given), strict=True)
                     losses.append(torch.stack([total(model.loss(*one)) for one in batches]).mean())
