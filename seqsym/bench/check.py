@@ -31,7 +31,7 @@ from seqsym.errors import SeqsymError
 from seqsym.generators.actions import NO_ACTIONS
 from seqsym.global_state import as_set_by
 from seqsym.plugins import explained, keep_copies
-from seqsym.scores.model import ScoredModel, described, fits, scoring, seeded
+from seqsym.scores.model import ScoredModel, described, fits, restoring, scoring, seeded
 
 TRIAL_SEQUENCES = 5
 """No other axis has this size, so that two swapped axes are noticed."""
@@ -102,13 +102,9 @@ def check_resumed(model: ScoredModel, data: RunData, progress: Progress) -> None
 def trial_answers(scored: ScoredModel, data: RunData) -> dict[str, Tensor]:
     """Return a model's answers for a few sequences, and leave its tensors exactly as they were."""
     model = scored.model
-    held = [(tensor, tensor.detach().clone()) for tensor in (*model.parameters(), *model.buffers())]
-    with scoring(model):
+    with restoring([*model.parameters(), *model.buffers()]), scoring(model):
         answers = _answers(scored, (), *_trial_inputs(scored, data, step=1))
-        answers = {call: answer.to("cpu", copy=True) for call, answer in answers.items()}
-    for tensor, before in held:
-        tensor.data.copy_(before)
-    return answers
+        return {call: answer.to("cpu", copy=True) for call, answer in answers.items()}
 
 
 def _untrained(run: Run, device: torch.device) -> ScoredModel:

@@ -21,7 +21,7 @@ from seqsym.errors import needs_extra
 from seqsym.files import write_file
 from seqsym.generators.preview import as_levels, contact_sheet
 from seqsym.scores.matrices import orthogonality
-from seqsym.scores.model import ScoredModel, scoring
+from seqsym.scores.model import ScoredModel, restoring, scoring
 
 LOG = "log.jsonl"
 TENSORBOARD = "tensorboard"
@@ -96,12 +96,9 @@ class Log:
     @contextmanager
     def looking(self) -> Iterator[None]:
         """Put in the weights that would be scored now, and afterwards leave training as it was."""
-        buffers = [(buffer, buffer.clone()) for buffer in self.model.model.buffers()]
-        with self.stepper.scored_weights(), scoring(self.model.model):
+        model = self.model.model
+        with restoring(model.buffers()), self.stepper.scored_weights(), scoring(model):
             yield
-        with torch.no_grad():
-            for buffer, before in buffers:
-                buffer.copy_(before)
 
     def _watched(self, frames: Tensor) -> dict[str, float]:
         model, found = self.model, dict[str, float]()

@@ -1,7 +1,7 @@
 """The scores call a model through `ScoredModel`, which checks every answer that it gives."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -255,6 +255,15 @@ def seeded(seed: int) -> Iterator[None]:
         np.random.set_state(numpy)
         if apple is not None:
             torch.mps.set_rng_state(apple)
+
+
+@contextmanager
+def restoring(tensors: Iterable[Tensor]) -> Iterator[None]:
+    """Put the tensors' values back afterwards, since a model may change them even as it answers."""
+    held = [(tensor, tensor.detach().clone()) for tensor in tensors]
+    yield
+    for tensor, before in held:
+        tensor.data.copy_(before)
 
 
 @contextmanager

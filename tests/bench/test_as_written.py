@@ -388,6 +388,29 @@ def test_any_loss_on_another_scale_stops_the_run_as_soon_as_its_frames_show_it(c
     assert len(notes()) < 50
 
 
+def test_a_networks_frames_are_checked_during_training_too(cli):
+    write("""
+class Drifting(nn.Linear):
+    def __init__(self, inputs):
+        super().__init__(inputs, 3 * 32 * 32)
+        self.register_buffer("calls", torch.zeros(()))
+    def forward(self, latents):
+        if self.training:
+            note(1)
+            self.calls += 1
+        frames = super().forward(latents).sigmoid().view(-1, 3, 32, 32)
+        return 255 * frames if self.calls > 10 else frames
+
+class Net:
+    def __init__(self, task): pass
+    def encoder(self, channels, outputs):
+        return nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, outputs))
+    def decoder(self, inputs, channels): return Drifting(inputs)
+""")
+    assert "0…255" in cli.refuses(tiny_bench(steps=200), "--dev --set network=my.py:Net")
+    assert 10 < len(notes()) < 50
+
+
 @pytest.mark.parametrize(
     "line", ["from .parts import Base", "from ..models import parts\nBase = parts.Base"]
 )
