@@ -22,7 +22,7 @@ class LatentAction(Predictor):
 
     even_parts = True
 
-    def __init__(self, task: Task, action_size: PositiveInt = 8, **options: Any) -> None:
+    def __init__(self, task: Task, action_size: PositiveInt = 16, **options: Any) -> None:
         super().__init__(task, **options)
         numbers = self.a * self.m
         self.before, self.after, self.into = (
