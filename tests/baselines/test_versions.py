@@ -19,6 +19,7 @@ from seqsym.baselines.registry import OURS, VERSIONS
 
 LOSSES = read_json(Path(__file__).with_name("losses.json"))
 SIZES = {"simclr": {}, "cpc": {"a": 8}, "msp-blocks": {"a": 4, "m": 16, "groups": 2}}
+SIZES["latent-action"] = {"a": 4, "m": 16, "action_size": 8}
 PRIORS = {"centring": True, "background": True, "mask_cue": "motion", "mean_level": 0.1}
 
 
