@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,10 @@ def load_recipe(dataset: str | Path, changes: Mapping[str, Any] | None = None) -
 
     `changes` maps dotted keys, such as "angle.velocity", to the values that replace the recipe's.
     """
+    if not isinstance(dataset, str | PathLike):
+        raise SeqsymError(
+            f"Give the dataset by its name or its file, and not as a {type(dataset).__name__}."
+        )
     is_built_in = str(dataset) in built_in()
     if not is_built_in and (names_a_file(str(dataset)) or dataset in DATASETS.names()):
         family = DATASETS.find(str(dataset))

@@ -29,6 +29,11 @@ def test_built_in_recipes_follow_the_protocol(name, frames, lengths, paper):
     assert list(recipe.counts.model_dump().values())[1:] == [4096, 1024, 1024, 20_000, 5000, 3200]
 
 
+def test_a_dataset_is_given_by_its_name_or_its_file():
+    with pytest.raises(SeqsymError, match="by its name or its file"):
+        load_recipe(built_in()["mnist"])
+
+
 def test_a_recipe_changed_into_another_takes_its_name_and_schedule():
     assert load_recipe("mnist-bg", {"digits": "4"}) == built_in()["mnist-bg-4"]
     assert load_recipe("mnist-bg-4", {"digits": "0-9"}) == built_in()["mnist-bg"]
