@@ -3,8 +3,9 @@
 torch has a Muon, and a test ties this one to it. That one takes no conv kernels, and always
 works in bfloat16, which is twelve times slower than float32 on a CPU that lacks it.
 
-Orthogonalising a matrix in groups of rows is far cheaper than doing so whole, and trains as well.
-The idea is that of Boreiko, Bu and Zha, "Towards Understanding Orthogonalization in Muon" (2025).
+Orthogonalising a matrix in groups of rows is far cheaper than doing so whole, but each step can
+gain less: docs/results.md has the figures. The idea is that of Boreiko, Bu and Zha, "Towards
+Understanding Orthogonalization in Muon" (2025).
 """
 
 from collections import defaultdict
