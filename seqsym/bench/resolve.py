@@ -165,6 +165,7 @@ def _parts_change_the_result(method: MethodSpec, data: RunData, options: Values)
 
     try:
         pairs = zip(outcome(1), outcome(2), strict=True)
-        return not all(whole.allclose(parted, 1e-6, 1e-9) for whole, parted in pairs)
+        # Rounding moves a loss by about 1e-15 of itself, and a lightly weighted term by 1e-7.
+        return not all(whole.allclose(parted, 1e-12, 1e-14) for whole, parted in pairs)
     except (SeqsymError, RuntimeError, ValueError):
         return True

@@ -84,6 +84,7 @@ def test_the_steps_are_the_sequences_over_the_batch_size_unless_they_are_given(m
         ("points", 2),
         (["pass"], 1),
         (["def loss(s, x): return super().loss(x / x.std())"], 2),
+        (["def loss(s, x): return super().loss(x) + 1e-6 * x.std()"], 2),
         (
             [
                 "def before_step(s, share): s.share = share",
