@@ -10,6 +10,8 @@ import torch
 from helpers import read_json
 
 import seqsym
+from seqsym.baselines.presets import load_preset
+from seqsym.baselines.registry import find_method
 from seqsym.files import LEADERBOARD
 from seqsym.generators.sequences import as_floats
 from seqsym.leaderboard.board import HEADLINE, boards
@@ -52,6 +54,17 @@ def test_a_built_in_method_with_the_compact_network_is_named_so_in_both_tiers(ou
     compact = [row for row in rows if "compact" in row.results[0].network_words]
     assert {row.name for row in compact} == {f"{row.method}-compact" for row in compact} != set()
     assert not any(row.entry.keeps_name for row in rows)
+
+
+def test_the_quick_compact_rows_have_the_settings_that_a_user_gets_by_default(ours):
+    rows = [row for board in ours.values() for row in board.submitted]
+    runs = [run for row in rows if row.name == f"{row.method}-compact" for run in row.results]
+    quick = [run for run in runs if run.tier == "quick"]
+    assert quick
+    for run in quick:
+        training, options = load_preset(find_method(run.method), "quick")
+        fixed = {key: value for key, value in (training | options).items() if value != "auto"}
+        assert fixed.items() <= run.settings.items(), f"train {run.method} on {run.dataset} again"
 
 
 def test_the_readme_has_the_figures_of_the_paper_tier_boards(ours):
