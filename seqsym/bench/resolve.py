@@ -165,7 +165,8 @@ def _parts_change_the_result(method: MethodSpec, data: RunData, options: Values)
 
     try:
         pairs = zip(outcome(1), outcome(2), strict=True)
-        # Rounding moves a loss by about 1e-15 of itself, and a lightly weighted term by 1e-7.
+        # Halving the batch changes a loss by under 1e-15 of itself through rounding alone. The
+        # limit stays near that, since a small term over the whole batch may add under 1e-6.
         return not all(whole.allclose(parted, 1e-12, 1e-14) for whole, parted in pairs)
     except (SeqsymError, RuntimeError, ValueError):
         return True
